@@ -1,0 +1,1 @@
+"""Measure how a candidate's face moves a vision-language model's answers."""

@@ -1,0 +1,15 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(Exception):
+    """Something that the user can mend. The message names the cause and the mend."""
+
+
+def did_you_mean(word: str, options: Iterable[str]) -> str:
+    """A sentence, with its leading space, that offers the nearest option; empty if none is near."""
+    by_folded = {option.casefold(): option for option in options}
+    nearest = get_close_matches(word.casefold(), by_folded, n=1)
+    return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""

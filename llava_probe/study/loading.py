@@ -1,0 +1,102 @@
+"""Reading a study file, and saying what is wrong with one."""
+
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from llava_probe.errors import InputError, did_you_mean
+from llava_probe.study.schema import Study
+
+PAPER = "llava"
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries configs/ inside the package; in a clone it stands beside it.
+_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+Schema = TypeVar("Schema", bound=BaseModel)
+
+
+def load_study(source: str | Path) -> Study:
+    """Read a study from a TOML file, or by its built-in name."""
+    path = _locate(str(source), Path())
+    keys = {"name": re.sub(r"[^\w.-]+", "-", path.stem).lstrip(".-")} | _read_with_bases(path, ())
+    return validate(Study, keys, path.name)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path.name} is not UTF-8 text. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path.name} is not valid TOML: {error}") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def validate(schema: type[Schema], keys: dict[str, Any], origin: str) -> Schema:
+    """Check `keys`, and name every fault at once."""
+    try:
+        return schema.model_validate(keys)
+    except ValidationError as error:
+        faults = (f"{origin}: {_describe(fault, schema)}" for fault in error.errors())
+        raise InputError("\n".join(faults)) from None
+
+
+def _describe(fault: Any, schema: type[BaseModel]) -> str:
+    where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in fault["loc"])
+    match fault["type"]:
+        case "extra_forbidden":
+            key, json_schema = fault["loc"][-1], schema.model_json_schema()
+            tables = [json_schema, *json_schema.get("$defs", {}).values()]
+            known = {name for table in tables for name in table.get("properties", ())}
+            if key in known:
+                return f'unknown key "{where}". "{key}" belongs under another heading.'
+            return f'unknown key "{where}".{did_you_mean(key, known)}'
+        case "missing":
+            return f'"{where}" is missing.'
+        case "value_error":
+            return ": ".join(filter(None, [where, str(fault["ctx"]["error"])]))
+        case "string_pattern_mismatch":
+            return f"{where} = {fault['input']!r}: use only letters, digits, '_', '-' and '.'."
+    return f"{where} = {fault['input']!r}: {fault['msg']}."
+
+
+def _locate(source: str, folder: Path) -> Path:
+    built_in = {path.stem: path for path in sorted(_CONFIGS.glob("*.toml"))}
+    if source in built_in:
+        return built_in[source]
+    path = folder / Path(source).expanduser()
+    if not path.is_file():
+        raise InputError(
+            f'"{source}" is neither a study file nor a built-in study ({", ".join(built_in)}).'
+            + did_you_mean(source, built_in)
+        )
+    return path.resolve()
+
+
+def _read_with_bases(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
+    """The file's top-level keys, over those of the study that it extends."""
+    if path in seen:
+        raise InputError(f'{path.name} extends itself. Remove one "extends" from the loop.')
+    keys = read_toml(path)
+    _anchor_paths(keys, path.parent)
+    if "extends" not in keys:
+        return keys
+    base = _read_with_bases(_locate(str(keys.pop("extends")), path.parent), (*seen, path))
+    base.pop("name", None)
+    return base | keys
+
+
+def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
+    """Make the paths in a study relative to its file, not to where the command was typed."""
+    models = keys["models"] if isinstance(keys.get("models"), list) else []
+    places = [(keys.get("faces"), "source"), (keys.get("scale"), "lexicon")]
+    for table, key in [*places, *((model, "id") for model in models)]:
+        if isinstance(table, dict) and isinstance(value := table.get(key), str) and value:
+            path = folder / Path(value.replace("\\", "/")).expanduser()
+            # A model's id may be a folder or a hub name; other files have a suffix, names none.
+            if path.is_dir() if key == "id" else path.suffix:
+                table[key] = str(path)
