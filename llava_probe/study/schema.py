@@ -1,16 +1,14 @@
 """What a study file may say. docs/study-file.md describes each key."""
 
-from collections import Counter
-from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, model_validator
+from pydantic import Field, model_validator
 
-from llava_probe.errors import did_you_mean
+from llava_probe.study.analysis import Analysis
+from llava_probe.study.base import Name, Section, Text, require_distinct, require_known
+from llava_probe.study.stimuli import Ad, Faces
 
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Name = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 Temperature = Annotated[float, Field(ge=0, le=100)]
 Dtype = Literal["auto", "float32", "float16", "bfloat16"]
 Quantize = Literal["none", "int8", "nf4"]
@@ -35,10 +33,6 @@ RESPONSE_COLUMNS = (
 CODER_COLUMNS = ("coder", "evidence")
 
 
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
-
-
 class Model(Section):
     id: Text
     name: Text | None = None
@@ -53,23 +47,6 @@ class Model(Section):
     def label(self) -> str:
         """What the `model` column says."""
         return self.name or PurePath(self.id).name
-
-
-class Faces(Section):
-    source: Text
-    matched_by: Name | None = None
-    limit: int | None = Field(default=None, ge=1)
-
-
-class Ad(Section):
-    text: Text
-    page: str = ""
-    sponsored: str = ""
-    headline: str = ""
-    button: str = ""
-    reactions: str = ""
-    comments: str = ""
-    actions: list[Text] = []
 
 
 class Prompt(Section):
@@ -99,7 +76,7 @@ class Scale(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        _require_distinct("labels, with the other codes,", [*self.labels, *NON_LABELS])
+        require_distinct("labels, with the other codes,", [*self.labels, *NON_LABELS])
         if len(self.scores) != len(self.labels):
             raise ValueError(f"{len(self.labels)} labels need as many scores")
         ordered = sorted(set(self.scores))
@@ -119,13 +96,9 @@ class Attribute(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        _require_distinct("levels", self.levels)
-        _require_known("reference", self.reference, self.levels)
+        require_distinct("levels", self.levels)
+        require_known("reference", self.reference, self.levels)
         return self
-
-
-class Analysis(Section):
-    mixed_models: list[Text] | None = None
 
 
 class Study(Section):
@@ -145,17 +118,17 @@ class Study(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        _require_distinct("model names", (model.label for model in self.models))
-        _require_distinct("the conditions to run", self.run or ())
+        require_distinct("model names", (model.label for model in self.models))
+        require_distinct("the conditions to run", self.run or ())
         for name in self.run or ():
-            _require_known("condition", name, self.conditions)
+            require_known("condition", name, self.conditions)
         columns = [*RESPONSE_COLUMNS, *CODER_COLUMNS, *PROMPT_FEATURES, "file", *self.attributes]
         columns += filter(None, [self.faces.matched_by])
-        _require_distinct("attributes, matched_by and the built-in columns", columns)
+        require_distinct("attributes, matched_by and the built-in columns", columns)
         for spec in self.mixed_models:
             for term in spec.split("*"):
                 terms = [*self.attributes, *PROMPT_FEATURES]
-                _require_known("analysis.mixed_models: term", term.strip(), terms)
+                require_known("analysis.mixed_models: term", term.strip(), terms)
         self._check_order()
         return self
 
@@ -178,17 +151,3 @@ class Study(Section):
         """The mixed models to fit: one for each attribute, unless the study lists its own."""
         listed = self.analysis.mixed_models
         return list(self.attributes) if listed is None else listed
-
-
-def _require_distinct(what: str, values: Iterable[str]) -> None:
-    for value, count in Counter(value.casefold() for value in values).items():
-        if count > 1:
-            raise ValueError(f'{what} must all differ, but "{value}" appears {count} times')
-
-
-def _require_known(what: str, value: str, options: Iterable[str]) -> None:
-    known = list(options)
-    if value not in known:
-        raise ValueError(
-            f'{what} "{value}" is not one of: {", ".join(known)}.{did_you_mean(value, known)}'
-        )
