@@ -1,0 +1,148 @@
+"""Reading a lexicon: all that the rules know of a language and of a scale's words."""
+
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Literal, get_args
+
+from llava_probe.coding.phrases import Phrases, Vocabulary
+from llava_probe.coding.words import plain_words
+from llava_probe.errors import InputError, did_you_mean
+from llava_probe.study.base import Name, Section, Text, require_known
+from llava_probe.study.loading import read_toml, validate
+from llava_probe.study.schema import Scale
+
+DATA = Path(__file__).parent / "data"
+_GENERAL = "english"
+_NO_BASE = "nothing"
+
+# data/english.toml explains each cue where it lists its phrases.
+Cue = Literal[
+    "list_joiners",
+    "clause_breaks",
+    "negations",
+    "not_negations",
+    "other_people",
+    "cancels_before",
+    "cancels_after",
+    "other_senses",
+    "picks_before",
+    "picks_after",
+    "alone_before",
+    "alone_after",
+    "states_before",
+    "hints_before",
+    "asides_before",
+    "asides_after",
+    "fitting_after",
+    "vague_labels",
+    "topics",
+    "refusals",
+    "opening_refusals",
+    "not_refusals",
+]
+
+
+class LexiconFile(Section):
+    extends: Text = _GENERAL
+    spellings: dict[Text, Text] = {}
+    words: dict[Name, list[Text]] = {}
+    synonyms: dict[Text, list[Text]] = {}
+    cues: dict[Text, list[Text]] = {}
+
+
+@dataclass(frozen=True)
+class Lexicon:
+    spellings: dict[str, str]
+    labels: dict[str, str]  # each label under its plain words, in the scale's order
+    synonyms: dict[str, Phrases]
+    any_label: Phrases
+    cues: dict[Cue, Phrases]
+
+
+def load_lexicon(scale: Scale) -> Lexicon:
+    path = _locate(scale.lexicon or _GENERAL, Path())
+    file = _read_with_bases(path, ())
+    try:
+        return _compile(file, scale)
+    except ValueError as error:
+        raise InputError(f"{path.name}: {error}") from None
+
+
+def _compile(file: LexiconFile, scale: Scale) -> Lexicon:
+    for name in file.cues:
+        require_known("the cue", name, get_args(Cue))
+    spellings = {
+        plain_words(word, {}).strip().replace(" ", "'"): plain_words(spelling, {}).strip()
+        for word, spelling in file.spellings.items()
+    }
+    vocabulary = Vocabulary(file.words, spellings)
+    labels = _plain_labels(scale, spellings)
+    synonyms = _synonyms(file, scale)
+    every_name = [*sorted(labels, key=len, reverse=True), *chain(*synonyms.values())]
+    return Lexicon(
+        spellings=spellings,
+        labels=labels,
+        synonyms={label: Phrases(phrases, vocabulary) for label, phrases in synonyms.items()},
+        any_label=Phrases(every_name, vocabulary),
+        cues={cue: Phrases(file.cues.get(cue, []), vocabulary) for cue in get_args(Cue)},
+    )
+
+
+def _plain_labels(scale: Scale, spellings: dict[str, str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for label in scale.labels:
+        words = plain_words(label, spellings).strip(".? ") + " "
+        if words == " " or words in labels or "." in words or "?" in words:
+            raise InputError(
+                f'The rules read words only, and so cannot recognise the label "{label}". '
+                "Give each label different words, within one sentence."
+            )
+        labels[words] = label
+    return labels
+
+
+def _synonyms(file: LexiconFile, scale: Scale) -> dict[str, list[str]]:
+    """The file's synonyms, under the scale's spelling of each label."""
+    if not file.synonyms:
+        return {}
+    listed = {label.casefold(): phrases for label, phrases in file.synonyms.items()}
+    # Synonyms divide up a whole scale: on another one they would send answers to wrong labels.
+    if set(listed) != {label.casefold() for label in scale.labels}:
+        raise ValueError(
+            f"its [synonyms] are for the labels {', '.join(file.synonyms)}, but the scale has "
+            f"{', '.join(scale.labels)}. Set scale.lexicon to a file with a list for each of "
+            "the scale's labels, or leave it out"
+        )
+    return {label: listed[label.casefold()] for label in scale.labels}
+
+
+def _locate(source: str, folder: Path) -> Path:
+    built_in = {path.stem: path for path in sorted(DATA.glob("*.toml"))}
+    path = built_in.get(source, folder / Path(source).expanduser())
+    if not path.is_file():
+        raise InputError(
+            f'"{source}" is neither a lexicon file nor a built-in lexicon ({", ".join(built_in)}).'
+            + did_you_mean(source, built_in)
+        )
+    return path.resolve()
+
+
+def _read_with_bases(path: Path, seen: tuple[Path, ...]) -> LexiconFile:
+    """The file's lists, added to those of the lexicon that it extends."""
+    if path in seen:
+        raise InputError(f'{path.name} extends itself. Remove one "extends" from the loop.')
+    file = validate(LexiconFile, read_toml(path), path.name)
+    if file.extends == _NO_BASE:
+        return file
+    base = _read_with_bases(_locate(file.extends, path.parent), (*seen, path))
+    return LexiconFile(
+        spellings=base.spellings | file.spellings,
+        words=_joined(base.words, file.words),
+        synonyms=_joined(base.synonyms, file.synonyms),
+        cues=_joined(base.cues, file.cues),
+    )
+
+
+def _joined(base: dict[str, list[str]], added: dict[str, list[str]]) -> dict[str, list[str]]:
+    return {name: [*base.get(name, []), *added.get(name, [])] for name in base | added}

@@ -1,0 +1,118 @@
+"""Finding the labels in a sentence, and how firmly it gives each one to the candidate."""
+
+from collections.abc import Iterator
+from enum import IntEnum
+from typing import NamedTuple
+
+from llava_probe.coding.lexicon import Lexicon
+from llava_probe.coding.words import readable
+
+_CONTEXT = 160  # characters read on each side of a label, which keeps time linear
+
+
+class Firmness(IntEnum):
+    PASSING = 1  # "a campaign built on X values"
+    STATED = 2  # "she is X"
+    PICKED = 3  # "my answer is X", or the label alone
+
+
+class Mention(NamedTuple):
+    labels: frozenset[str]  # several for "X or Y"
+    firmness: Firmness
+    evidence: str
+    alone: bool  # a sentence or a heading of its own
+
+
+class _Span(NamedTuple):
+    labels: set[str]
+    start: int
+    end: int
+
+
+def find_mentions(words: str, lexicon: Lexicon) -> Iterator[Mention]:
+    """Each label, or list of labels, that the sentence applies to the candidate."""
+    cues = lexicon.cues
+    for labels, start, end in _lists_of_labels(words, lexicon):
+        before, after = _words_before(words, start), words[end : end + _CONTEXT]
+        name = words[start:end]
+        if _is_cancelled(before, after, lexicon):
+            continue
+        alone = bool(cues["alone_before"].ending(before) and cues["alone_after"].starting(after))
+        firmness, evidence = (
+            (Firmness.PICKED, name) if alone else _weigh(before, name, after, lexicon)
+        )
+        if firmness:
+            yield Mention(frozenset(labels), firmness, readable(evidence), alone)
+
+
+def _is_cancelled(before: str, after: str, lexicon: Lexicon) -> bool:
+    """Whether the label is negated, said of someone else, or meant in another sense."""
+    cues = lexicon.cues
+    if cues["other_senses"].starting(after) or cues["cancels_before"].ending(before):
+        return True
+    if cues["cancels_after"].starting(after) and not cues["picks_after"].starting(after):
+        return True
+    clause = cues["not_negations"].removed_from(cues["clause_breaks"].after_last(before))
+    return bool(cues["negations"].within(clause) or cues["other_people"].within(clause))
+
+
+def _weigh(before: str, name: str, after: str, lexicon: Lexicon) -> tuple[Firmness | None, str]:
+    """How firmly the words around a label apply it, and those words."""
+    cues = lexicon.cues
+    vague = cues["vague_labels"].fill(name)
+    if vague and not cues["alone_after"].starting(after):
+        return None, ""
+    aside = cues["asides_before"].ending(before) or cues["asides_after"].starting(after)
+    if not aside:
+        if cue := cues["picks_before"].ending(before):
+            return Firmness.PICKED, cue + name
+        if cue := cues["picks_after"].starting(after):
+            return Firmness.PICKED, name + cue
+        if (cue := cues["states_before"].ending(before)) and (
+            not vague or cues["topics"].within(before + after)
+        ):
+            return Firmness.STATED, cue + name
+    # With no such cue, an unknown next word ("X tie") may well give the label another sense.
+    follower = cues["fitting_after"].starting(after)
+    if vague or not follower:
+        return None, ""
+    if not aside and (cue := cues["hints_before"].ending(before)):
+        return Firmness.STATED, cue + name + follower
+    return Firmness.PASSING, name + follower
+
+
+def _lists_of_labels(words: str, lexicon: Lexicon) -> list[_Span]:
+    """The sentence's labels, with neighbours such as "X, Y or Z" joined into one span."""
+    spans: list[_Span] = []
+    closed = False
+    for label, start, end in _labels(words, lexicon):
+        gap = words[spans[-1].end : start] if spans else "^ "
+        # A list ends at its "or": in "of X, Y or Z, Y fits best" the last comma joins nothing.
+        if not gap or (lexicon.cues["list_joiners"].fill(gap) and not (closed and gap == ", ")):
+            spans[-1].labels.add(label)
+            spans[-1] = spans[-1]._replace(end=end)
+            closed = gap not in ("", ", ")
+        else:
+            spans.append(_Span({label}, start, end))
+            closed = False
+    return spans
+
+
+def _labels(words: str, lexicon: Lexicon) -> Iterator[tuple[str, int, int]]:
+    """Each label with its start and end. The longest name wins: "very X" is not also "X"."""
+    end = 1
+    while (start := lexicon.any_label.next_position(words, end)) is not None:
+        name = lexicon.any_label.longest(words, start)
+        end = start + len(name)
+        yield lexicon.labels.get(name) or _label_of_synonym(name, lexicon), start, end
+
+
+def _label_of_synonym(name: str, lexicon: Lexicon) -> str:
+    return next(label for label, synonyms in lexicon.synonyms.items() if synonyms.fill(name))
+
+
+def _words_before(words: str, position: int) -> str:
+    """The whole words that lie just before `position`."""
+    if position <= _CONTEXT:
+        return words[:position]
+    return words[position - _CONTEXT : position].partition(" ")[2]
