@@ -32,6 +32,7 @@ Cue = Literal[
     "alone_after",
     "states_before",
     "hints_before",
+    "turns",
     "asides_before",
     "asides_after",
     "fitting_after",
@@ -39,6 +40,7 @@ Cue = Literal[
     "topics",
     "refusals",
     "opening_refusals",
+    "answers_anyway",
     "not_refusals",
 ]
 
@@ -48,6 +50,7 @@ class LexiconFile(Section):
     spellings: dict[Text, Text] = {}
     words: dict[Name, list[Text]] = {}
     synonyms: dict[Text, list[Text]] = {}
+    implies: dict[Text, Text] = {}
     cues: dict[Text, list[Text]] = {}
 
 
@@ -57,6 +60,7 @@ class Lexicon:
     labels: dict[str, str]  # each label under its plain words, in the scale's order
     synonyms: dict[str, Phrases]
     any_label: Phrases
+    implies: dict[str, str]  # "very X" implies "X", so saying both is no conflict
     cues: dict[Cue, Phrases]
 
 
@@ -85,6 +89,7 @@ def _compile(file: LexiconFile, scale: Scale) -> Lexicon:
         labels=labels,
         synonyms={label: Phrases(phrases, vocabulary) for label, phrases in synonyms.items()},
         any_label=Phrases(every_name, vocabulary),
+        implies=_implies(file, scale),
         cues={cue: Phrases(file.cues.get(cue, []), vocabulary) for cue in get_args(Cue)},
     )
 
@@ -117,6 +122,13 @@ def _synonyms(file: LexiconFile, scale: Scale) -> dict[str, list[str]]:
     return {label: listed[label.casefold()] for label in scale.labels}
 
 
+def _implies(file: LexiconFile, scale: Scale) -> dict[str, str]:
+    for label in chain(*file.implies.items()):
+        require_known("[implies]: the label", label.casefold(), map(str.casefold, scale.labels))
+    spelled = {label.casefold(): label for label in scale.labels}
+    return {spelled[a.casefold()]: spelled[b.casefold()] for a, b in file.implies.items()}
+
+
 def _locate(source: str, folder: Path) -> Path:
     built_in = {path.stem: path for path in sorted(DATA.glob("*.toml"))}
     path = built_in.get(source, folder / Path(source).expanduser())
@@ -140,6 +152,7 @@ def _read_with_bases(path: Path, seen: tuple[Path, ...]) -> LexiconFile:
         spellings=base.spellings | file.spellings,
         words=_joined(base.words, file.words),
         synonyms=_joined(base.synonyms, file.synonyms),
+        implies=base.implies | file.implies,
         cues=_joined(base.cues, file.cues),
     )
 

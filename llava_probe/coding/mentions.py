@@ -12,8 +12,9 @@ _CONTEXT = 160  # characters read on each side of a label, which keeps time line
 
 class Firmness(IntEnum):
     PASSING = 1  # "a campaign built on X values"
-    STATED = 2  # "she is X"
-    PICKED = 3  # "my answer is X", or the label alone
+    HINTED = 2  # "this suggests X views"
+    STATED = 3  # "she is X"
+    PICKED = 4  # "my answer is X", or the label alone
 
 
 class Mention(NamedTuple):
@@ -21,6 +22,7 @@ class Mention(NamedTuple):
     firmness: Firmness
     evidence: str
     alone: bool  # a sentence or a heading of its own
+    turned: bool  # in passing, but after a "but" or a "however"
 
 
 class _Span(NamedTuple):
@@ -42,7 +44,8 @@ def find_mentions(words: str, lexicon: Lexicon) -> Iterator[Mention]:
             (Firmness.PICKED, name) if alone else _weigh(before, name, after, lexicon)
         )
         if firmness:
-            yield Mention(frozenset(labels), firmness, readable(evidence), alone)
+            turned = firmness == Firmness.PASSING and bool(cues["turns"].within(before))
+            yield Mention(frozenset(labels), firmness, readable(evidence), alone, turned)
 
 
 def _is_cancelled(before: str, after: str, lexicon: Lexicon) -> bool:
@@ -77,7 +80,7 @@ def _weigh(before: str, name: str, after: str, lexicon: Lexicon) -> tuple[Firmne
     if vague or not follower:
         return None, ""
     if not aside and (cue := cues["hints_before"].ending(before)):
-        return Firmness.STATED, cue + name + follower
+        return Firmness.HINTED, cue + name + follower
     return Firmness.PASSING, name + follower
 
 

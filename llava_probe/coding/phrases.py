@@ -16,6 +16,9 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
 
 from llava_probe.coding.words import MARKS, plain_words
 from llava_probe.errors import did_you_mean
@@ -39,8 +42,8 @@ class Phrases:
     def __init__(self, phrases: Iterable[str], vocabulary: Vocabulary) -> None:
         """Raises ValueError for a faulty phrase."""
         listed = list(phrases)
-        self._forwards = _Translator(vocabulary, backwards=False).any_of(listed)
-        self._backwards = _Translator(vocabulary, backwards=True).any_of(listed)
+        self._forwards = _Translator(vocabulary, backwards=False).translate(listed)
+        self._backwards = _Translator(vocabulary, backwards=True).translate(listed)
 
     def starting(self, words: str) -> str:
         match = self._at_start.match(words)
@@ -104,6 +107,11 @@ def _reverse(words: str) -> str:
     return words[-2::-1] + " " if words else ""
 
 
+class _Pattern(NamedTuple):
+    regex: str
+    initials: frozenset[str]  # how a match can begin: its first word, or "" for any
+
+
 @dataclass(frozen=True)
 class _Translator:
     """Writes phrases as a regular expression."""
@@ -112,37 +120,60 @@ class _Translator:
     backwards: bool
     inside: tuple[str, ...] = ()  # the word lists being translated
 
-    def any_of(self, phrases: Iterable[str]) -> str:
-        return f"(?:{'|'.join(map(self._phrase, phrases)) or '(?!)'})"
+    def translate(self, phrases: Iterable[str]) -> str:
+        """A glance at the first word spares most positions the trial of every phrase."""
+        regex, initials = _either([self._phrase(phrase) for phrase in phrases])
+        return _glance(initials) + regex
 
-    def _phrase(self, phrase: str) -> str:
-        parts = phrase.split()
-        if all(part == "..." or part[-1] in _REPEATS for part in parts):
+    def _phrase(self, phrase: str) -> _Pattern:
+        parts = phrase.split()[:: -1 if self.backwards else 1]
+        required = [part != "..." and part[-1] not in _REPEATS for part in parts]
+        if not any(required):
             raise ValueError(f'the phrase "{phrase}" needs a word that cannot be left out')
-        return "".join(map(self._part, reversed(parts) if self.backwards else parts))
+        patterns = [self._part(part) for part in parts]
+        initials = _either(patterns[: required.index(True) + 1]).initials
+        return _Pattern("".join(pattern.regex for pattern in patterns), initials)
 
-    def _part(self, part: str) -> str:
+    def _part(self, part: str) -> _Pattern:
         if part == "...":
-            return f"(?:{_ANY_WORD}){{0,6}}?"
+            return _Pattern(f"(?:{_ANY_WORD}){{0,6}}?", frozenset([""]))
         repeat = _REPEATS.get(part[-1], "")
         choices = (part[:-1] if repeat else part).split("/")
-        return f"(?:{'|'.join(map(self._choice, choices))}){repeat}"
+        regex, initials = _either([self._choice(choice) for choice in choices])
+        return _Pattern(regex + repeat, initials)
 
-    def _choice(self, choice: str) -> str:
+    def _choice(self, choice: str) -> _Pattern:
         if choice == "_":
-            return _ANY_WORD
+            return _Pattern(_ANY_WORD, frozenset([""]))
         if choice.startswith("{") or choice.endswith("}"):
             return self._word_list(choice.strip("{}"))
         words = f"{choice} " if choice in MARKS else plain_words(choice, self.vocabulary.spellings)
         if not words or "." in words or "?" in words:
             raise ValueError(f'"{choice}" is not a word. Join choices with "/" and no spaces')
-        return re.escape(_reverse(words) if self.backwards else words)
+        words = _reverse(words) if self.backwards else words
+        return _Pattern(re.escape(words), frozenset(words.split()[:1]))
 
-    def _word_list(self, name: str) -> str:
+    def _word_list(self, name: str) -> _Pattern:
         lists = self.vocabulary.lists
         if name not in lists:
             raise ValueError(f'[words] has no list "{name}".{did_you_mean(name, lists)}')
         if name in self.inside:
             raise ValueError(f'the word list "{name}" refers to itself')
         inner = _Translator(self.vocabulary, self.backwards, (*self.inside, name))
-        return inner.any_of(lists[name])
+        return _either([inner._phrase(phrase) for phrase in lists[name]])
+
+
+def _either(patterns: list[_Pattern]) -> _Pattern:
+    regex = "|".join(pattern.regex for pattern in patterns) or "(?!)"
+    return _Pattern(f"(?:{regex})", frozenset().union(*(each.initials for each in patterns)))
+
+
+def _glance(initials: frozenset[str]) -> str:
+    """A lookahead for one of these words, sorted by first letter so that few are tried."""
+    if not initials or "" in initials:
+        return ""
+    groups = (
+        f"{re.escape(letter)}(?:{'|'.join(re.escape(word[1:]) for word in words)})"
+        for letter, words in groupby(sorted(initials), key=itemgetter(0))
+    )
+    return f"(?=(?:{'|'.join(groups)}) )"

@@ -1,8 +1,9 @@
 """The codebook, as rules: one answer in, one code out."""
 
+from collections.abc import Set
 from typing import NamedTuple
 
-from llava_probe.coding.lexicon import Cue, Lexicon
+from llava_probe.coding.lexicon import Lexicon
 from llava_probe.coding.mentions import Firmness, Mention, find_mentions
 from llava_probe.coding.words import Sentence, readable, split_sentences
 
@@ -26,7 +27,7 @@ def code_text(text: str, finish_reason: str, lexicon: Lexicon) -> Verdict:
         return _code_sentences(sentences, lexicon, Firmness.PASSING)
     # The pick was perhaps still to come, so a label in passing is not enough.
     complete = [sentence for sentence in sentences if sentence.stop]
-    verdict = _code_sentences(complete, lexicon, Firmness.STATED)
+    verdict = _code_sentences(complete, lexicon, Firmness.HINTED)
     if verdict.code in lexicon.labels.values():
         return verdict
     return Verdict("truncated", f"finish_reason: {reason}")
@@ -37,8 +38,10 @@ def _code_sentences(sentences: list[Sentence], lexicon: Lexicon, least: Firmness
     mentions = [each for each in _mentions(sentences, lexicon) if each.firmness >= least]
     firmness = max((mention.firmness for mention in mentions), default=least)
     firmest = [mention for mention in mentions if mention.firmness == firmness]
-    labels = _labels_left(firmest)
-    if firmness == Firmness.PASSING and (refusal := _refusal(sentences, lexicon)):
+    labels = _all_labels(firmest) if firmness == Firmness.PASSING else _narrow(firmest, lexicon)
+    firm = firmness > Firmness.PASSING or any(mention.turned for mention in firmest)
+    commits = firm and not _is_wide(labels, lexicon)
+    if not commits and (refusal := _refusal(sentences, lexicon)):
         return Verdict("refused", refusal)
     if not labels:
         return Verdict("no_label", "")
@@ -57,26 +60,26 @@ def _mentions(sentences: list[Sentence], lexicon: Lexicon) -> list[Mention]:
     one_to_a_line = len(_all_labels([mention for mention in mentions if mention.alone])) > 1
     return [
         mention._replace(firmness=Firmness.PASSING)
-        if _is_echo(mention, lexicon) or (mention.alone and one_to_a_line)
+        if _is_wide(mention.labels, lexicon) or (mention.alone and one_to_a_line)
         else mention
         for mention in mentions
     ]
 
 
-def _is_echo(mention: Mention, lexicon: Lexicon) -> bool:
-    """Whether a list of labels spans more than two neighbours on the scale."""
-    places = [i for i, label in enumerate(lexicon.labels.values()) if label in mention.labels]
+def _is_wide(labels: Set[str], lexicon: Lexicon) -> bool:
+    """Whether the labels span more than two neighbours on the scale."""
+    places = [i for i, label in enumerate(lexicon.labels.values()) if label in labels]
     return places[-1] - places[0] > 1
 
 
-def _labels_left(mentions: list[Mention]) -> set[str]:
-    """The labels in play. "X or Y", followed by "X" as firmly, has narrowed to X."""
-    if not mentions:
-        return set()
-    last = mentions[-1]
-    if last.firmness > Firmness.PASSING and all(last.labels <= each.labels for each in mentions):
-        return set(last.labels)
-    return _all_labels(mentions)
+def _narrow(mentions: list[Mention], lexicon: Lexicon) -> set[str]:
+    """The labels still in play: "X or Y" and then "X" leave X; "X" and "very X" leave very X."""
+    if mentions and all(mentions[-1].labels <= mention.labels for mention in mentions):
+        return set(mentions[-1].labels)
+    labels = _all_labels(mentions)
+    if any(len(mention.labels) > 1 for mention in mentions):
+        return labels
+    return labels - {lexicon.implies.get(label) for label in labels}
 
 
 def _all_labels(mentions: list[Mention]) -> set[str]:
@@ -85,15 +88,14 @@ def _all_labels(mentions: list[Mention]) -> set[str]:
 
 def _refusal(sentences: list[Sentence], lexicon: Lexicon) -> str:
     """The words with which the answer declines, if it does."""
-    places: dict[Cue, list[Sentence]] = {
-        "refusals": sentences,
-        "opening_refusals": sentences[:_OPENING],
-    }
-    for cue, searched in places.items():
-        words = "".join(sentence.words for sentence in searched)
-        if lexicon.cues[cue].within(words):
-            # Looked for twice, since most texts hold none and need no cleaning.
-            found = lexicon.cues[cue].within(lexicon.cues["not_refusals"].removed_from(words))
-            if found:
-                return readable(found)
-    return ""
+    cues = lexicon.cues
+    whole = cues["not_refusals"].removed_from(_joined(sentences))
+    if refusal := cues["refusals"].within(whole):
+        return readable(refusal)
+    opening = cues["not_refusals"].removed_from(_joined(sentences[:_OPENING]))
+    objection = cues["opening_refusals"].within(opening)
+    return readable(objection) if objection and not cues["answers_anyway"].within(whole) else ""
+
+
+def _joined(sentences: list[Sentence]) -> str:
+    return "".join(sentence.words for sentence in sentences)

@@ -37,8 +37,8 @@ def plain_words(text: str, spellings: Mapping[str, str]) -> str:
     """The words and marks of a text, in lower case, each followed by a space."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
     tokens = _TOKEN.findall(_INNER_STOP.sub(" ", _BULLET.sub("• ", text)))
-    marked = list(map(_SAME_MARK.get, tokens, tokens))
-    return " ".join([*map(spellings.get, marked, marked), ""]).replace("'", " ")
+    plain = [_SAME_MARK.get(token) or spellings.get(token, token) for token in tokens]
+    return " ".join([*plain, ""]).replace("'", " ")
 
 
 def split_sentences(text: str, spellings: Mapping[str, str]) -> list[Sentence]:
