@@ -1,0 +1,41 @@
+"""From coded answers to tidy tables of results. docs/statistics.md explains each table."""
+
+import polars as pl
+
+from llava_probe.analysis.baselines import baseline_tables
+from llava_probe.analysis.bounds import bounds_table
+from llava_probe.analysis.cells import count_cells
+from llava_probe.analysis.differences import differences_table
+from llava_probe.analysis.effects import effect_tables, forced_choice
+from llava_probe.analysis.ratings import load_ratings
+from llava_probe.analysis.responses import read_responses
+from llava_probe.analysis.shares import share_tables
+from llava_probe.analysis.survey import load_survey
+from llava_probe.analysis.survey_effects import published_effects, survey_tables
+from llava_probe.study import Study
+
+__all__ = ["analyze", "check_inputs", "read_responses"]
+
+
+def analyze(
+    responses: pl.DataFrame, study: Study, forced: pl.DataFrame | None = None
+) -> dict[str, pl.DataFrame]:
+    """Every table, by name. A table that does not apply has its columns and no rows."""
+    survey, ratings = load_survey(study), load_ratings(study)
+    everything = count_cells(responses, study)
+    shown = [cells for cells in everything if not cells.faceless]
+    tables = effect_tables(shown, study) | share_tables(everything, study)
+    tables["bounds"] = bounds_table(shown)
+    tables["differences"] = differences_table(shown, study)
+    tables |= baseline_tables(everything, study, survey, ratings)
+    tables |= survey_tables(shown, study, survey)
+    tables["published"] = published_effects(study)
+    if forced is not None:
+        tables["forced_choice"] = forced_choice(shown, forced, study)
+    return tables
+
+
+def check_inputs(study: Study) -> None:
+    """Refuse a faulty survey or ratings file, for callers with slow work to do first."""
+    load_survey(study)
+    load_ratings(study)

@@ -1,0 +1,106 @@
+"""How often each code occurs, with intervals that take the face as the unit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+from scipy.special import betaincinv, stdtrit
+
+from llava_probe.analysis.cells import Cells
+from llava_probe.analysis.estimate import ALPHA, ROUNDING, Array, Row, ratio
+from llava_probe.analysis.terms import ALL, group_name, groups_of
+from llava_probe.analysis.tidy import TEST, tidy
+from llava_probe.study import Study
+from llava_probe.study.schema import NON_LABELS
+
+UNLABELLED = "any unlabelled"
+MISSING_CODES = [*NON_LABELS, UNLABELLED]
+RARE = 0.1
+
+
+def is_rare(share: float) -> bool:
+    """Whether a share is so near 0 or 1 that its interval may cover less than it claims."""
+    return bool(min(share, 1 - share) < RARE)
+
+
+def share_intervals(hits: Array, totals: Array, *, draws: bool = False) -> dict[str, Array]:
+    """Korn and Graubard's intervals for `hits` [units, codes] out of `totals` [units].
+
+    They are Clopper and Pearson's at the effective sample size, which for independent `draws`
+    is the number of answers.
+    """
+    n, units = totals.sum(), np.count_nonzero(totals)
+    share = ratio(hits.sum(0), n)
+    if draws:
+        size = np.full(len(share), n)
+    elif units < 2:
+        size = np.full(len(share), np.nan)
+    else:
+        variance = ((hits - totals[:, None] * share) ** 2).sum(0) / n**2 * units / (units - 1)
+        # Where all units agree, nothing shows that a unit's answers are more than one.
+        size = np.where(variance < ROUNDING**2, units, ratio(share * (1 - share), variance))
+        size = size.clip(max=n) * (stdtrit(n - 1, ALPHA / 2) / stdtrit(units - 1, ALPHA / 2)) ** 2
+    yes, no = size * share, size * (1 - share)
+    return {
+        "share": share,
+        "ci_low": np.where(yes == 0, 0, betaincinv(yes, no + 1, ALPHA / 2)),
+        "ci_high": np.where(no == 0, 1, betaincinv(yes + 1, no, 1 - ALPHA / 2)),
+    }
+
+
+def share_tables(everything: list[Cells], study: Study) -> dict[str, pl.DataFrame]:
+    keys = ["model", "condition", "prompt", "group", "code"]
+    values = ["count", "n", "share", "ci_low", "ci_high", "rare", "note"]
+    labels = (
+        row for c in everything for row in _shares(c, c.labelled, c.labelled, study.scale.labels)
+    )
+    missing = (row for c in everything for row in _shares(c, _missing(c), c.counts, MISSING_CODES))
+    gaps = (row for cells in everything if not cells.faceless for row in refusal_gaps(cells))
+    return {
+        "distribution": tidy(labels, keys, values),
+        "refusals": tidy(missing, keys, values).rename({"share": "rate"}),
+        "refusal_gaps": tidy(
+            gaps,
+            ["model", "condition", "code", "term"],
+            [*TEST, "rare", "note"],
+            family=["model", "condition", "code"],
+        ),
+    }
+
+
+def refusal_gaps(cells: Cells) -> Iterator[Row]:
+    """The design estimate of each attribute's effect on each way of giving no label."""
+    missing = _missing(cells)
+    rates = ratio(missing, cells.counts.sum(-1, keepdims=True))
+    overall = missing.sum((0, 1)) / cells.counts.sum()
+    for term in cells.design.terms:
+        gaps = cells.design.effect(rates, term)
+        for code, pick, rate in zip(MISSING_CODES, np.eye(len(overall)), overall, strict=True):
+            about = {"code": code, "term": term.name, "rare": is_rare(rate)}
+            yield cells.key | about | gaps.along(pick).test()
+
+
+def _missing(cells: Cells) -> Array:
+    each = cells.counts[..., len(cells.scores) :]
+    return np.concatenate([each, each.sum(-1, keepdims=True)], -1)
+
+
+def _shares(cells: Cells, hits: Array, out_of: Array, codes: list[str]) -> Iterator[Row]:
+    design = cells.design
+    prompts = {ALL: slice(None)} | {name: slice(i, i + 1) for i, name in enumerate(cells.prompts)}
+    for prompt, chosen in prompts.items():
+        for group in [{}] if cells.faceless else groups_of(design.attributes):
+            if not (inside := design.members(group)).any():
+                continue
+            counts = (hits[:, chosen].sum(1) * inside[:, None])[design.units].sum(1)
+            totals = (out_of[:, chosen].sum((1, 2)) * inside)[design.units].sum(1)
+            found = share_intervals(counts, totals, draws=cells.faceless)
+            about = cells.key | {"prompt": prompt, "group": group_name(group), "n": totals.sum()}
+            if not totals.any():
+                about["note"] = "not estimable: no answer to count"
+            elif np.isnan(found["ci_high"]).all():
+                about["note"] = "no interval: one face or set"
+            for i, code in enumerate(codes):
+                row = {name: float(column[i]) for name, column in found.items()}
+                own = {"code": code, "count": counts[:, i].sum(), "rare": is_rare(row["share"])}
+                yield about | own | row

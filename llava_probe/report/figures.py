@@ -1,0 +1,218 @@
+"""The report's figures. Each function gives None when the study has nothing to put in it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import polars as pl
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from llava_probe.analysis.differences import MEAN
+from llava_probe.analysis.effects import DESIGN
+from llava_probe.analysis.shares import UNLABELLED
+from llava_probe.analysis.terms import ALL
+from llava_probe.report.drawing import (
+    GREY,
+    SERIES,
+    code_colours,
+    dots,
+    legend,
+    name_rows,
+    panels,
+    stacked,
+    wrap,
+)
+from llava_probe.report.wording import contrasts, distinct, group_label, headline
+from llava_probe.study import Study
+from llava_probe.study.schema import NON_LABELS
+
+Tables = dict[str, pl.DataFrame]
+
+
+def effects(tables: Tables, study: Study) -> Figure | None:
+    table = tables["effects"].filter(spec=DESIGN)
+    if table["estimate"].count() == 0:
+        return None
+    terms, conditions, models = (distinct(table, c) for c in ("term", "condition", "model"))
+    published = tables["published"].drop_nulls("estimate").rename({"source": "condition"})
+    survey = tables["survey_differences"].filter(outcome=MEAN).select("term").unique()
+    outside = pl.concat(
+        [
+            published.with_columns(
+                pl.col("condition") + " (published)",
+                ci_low=pl.col("estimate") - 1.96 * pl.col("se"),
+                ci_high=pl.col("estimate") + 1.96 * pl.col("se"),
+            ),
+            tables["survey_models"]
+            .join(survey, on="term", how="semi", maintain_order="left")
+            .filter(pl.col("spec").is_in(list(study.attributes)))
+            .rename({"survey": "condition"}),
+        ],
+        how="diagonal",
+    )
+    rows = [*conditions, *distinct(outside, "condition")]
+    figure, axes = panels(
+        terms, len(rows) * (0.2 + 0.05 * len(models)), contrasts(study).__getitem__
+    )
+    for term, ax in axes.items():
+        margin = study.analysis.margin
+        ax.axvspan(-margin, margin, color="0.94", linewidth=0, zorder=0)
+        dots(ax, table.filter(term=term), "condition", rows, "model", models)
+        dots(ax, outside.filter(term=term), "condition", rows, colour=GREY)
+        if len(outside):
+            ax.axhline(len(conditions) - 0.5, color="0.8", linewidth=0.6)
+        name_rows(ax, rows)
+    top = max(study.scale.labels, key=study.scale.score_of.__getitem__)
+    figure.supxlabel(f"Difference in mean score (positive: toward “{top}”)")
+    legend(figure, models)
+    return figure
+
+
+def distribution(tables: Tables, study: Study) -> Figure | None:
+    table = tables["distribution"].filter(prompt=ALL)
+    faceless = table.filter((pl.col("group") == ALL).all().over("model", "condition"))
+    shown = headline(table, tables).join(faceless, on=["model", "condition"], how="anti")
+    table = pl.concat(
+        [
+            shown.with_columns(
+                pl.col("group").replace({g: group_label(g) for g in shown["group"]})
+            ),
+            faceless.with_columns(group="condition"),
+        ]
+    )
+    if table["share"].count() == 0:
+        return None
+    rows, colours = distinct(table, "group"), code_colours(study)
+    figure, axes = panels(distinct(table, "model"), 0.24 * len(rows))
+    for model, ax in axes.items():
+        stacked(ax, table.filter(model=model), "group", rows, "share", colours)
+    figure.supxlabel("Share of labelled answers")
+    legend(figure, study.scale.labels, colours)
+    return figure
+
+
+def baselines(tables: Tables, study: Study) -> Figure | None:
+    table = headline(tables["baseline_shares"], tables).filter(pl.col("outcome") != MEAN, group=ALL)
+    return _share_gaps(table, "model", study)
+
+
+def baselines_by_group(tables: Tables, study: Study) -> Figure | None:
+    table = headline(tables["baseline_shares"], tables).filter(pl.col("outcome") != MEAN)
+    levels = [
+        f"{name}[{x}]" for name, a in study.attributes.items() if not a.optional for x in a.levels
+    ]
+    table = table.filter(pl.col("group").is_in(levels[: len(SERIES)]))
+    table = table.with_columns(pl.col("group").replace({g: group_label(g) for g in levels}))
+    if table["model"].n_unique() > 1:
+        table = table.with_columns(baseline=pl.col("baseline") + "\n" + pl.col("model"))
+    return _share_gaps(table, "group", study)
+
+
+def _share_gaps(table: pl.DataFrame, series: str, study: Study) -> Figure | None:
+    if table["pooled_difference"].count() == 0:
+        return None
+    labels, names = study.scale.labels, distinct(table, series)
+    table = table.with_columns(pl.col("estimate", "ci_low", "ci_high", "pooled_difference") * 100)
+    figure, axes = panels(distinct(table, "baseline"), len(labels) * (0.18 + 0.06 * len(names)))
+    for baseline, ax in axes.items():
+        rows = table.filter(baseline=baseline)
+        dots(ax, rows, "outcome", labels, series, names, bars="pooled_difference")
+        name_rows(ax, labels)
+    figure.supxlabel("Model’s share minus the baseline’s (percentage points)")
+    legend(figure, names)
+    return figure
+
+
+def survey_differences(tables: Tables, study: Study) -> Figure | None:
+    table = headline(tables["survey_differences"], tables).filter(pl.col("outcome") != MEAN)
+    if table["estimate"].count() == 0:
+        return None
+    labels, models = study.scale.labels, distinct(table, "model")
+    table = table.with_columns(pl.col("estimate", "ci_low", "ci_high") * 100)
+    height = len(labels) * (0.24 + 0.06 * len(models))
+    figure, axes = panels(distinct(table, "term"), height, contrasts(study).__getitem__)
+    for term, ax in axes.items():
+        dots(ax, table.filter(term=term), "outcome", labels, "model", models, bars="estimate")
+        name_rows(ax, labels)
+    axis = f"Gap in the model minus gap among {table['survey'][0]} (percentage points)"
+    figure.supxlabel(wrap(axis, 110))
+    legend(figure, models)
+    return figure
+
+
+def refusals(tables: Tables, study: Study) -> Figure | None:
+    table = headline(tables["refusals"], tables).filter(prompt=ALL).rename({"rate": "estimate"})
+    if table.is_empty():
+        return None
+    groups, models = distinct(table, "group"), distinct(table, "model")
+    titles = {"refused": "refused", UNLABELLED: "no usable label, refusals included"}
+    figure, axes = panels([*titles], len(groups) * (0.16 + 0.05 * len(models)), titles.__getitem__)
+    for code, ax in axes.items():
+        dots(ax, table.filter(code=code), "group", groups, "model", models)
+        name_rows(ax, [group_label(group) for group in groups])
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    figure.supxlabel("Share of all answers")
+    legend(figure, models)
+    return figure
+
+
+def unlabelled(tables: Tables, study: Study) -> Figure | None:
+    table = tables["refusals"].filter(pl.col("code") != UNLABELLED, group=ALL)
+    by_prompt = headline(table, tables).filter(pl.col("prompt") != ALL)
+    table = pl.concat(
+        [
+            table.filter(prompt=ALL).with_columns(row="condition"),
+            by_prompt.with_columns(row="prompt: " + pl.col("prompt")),
+        ]
+    )
+    if not table["count"].sum():
+        return None
+    rows, colours = distinct(table, "row"), code_colours(study)
+    figure, axes = panels(distinct(table, "model"), 0.22 * len(rows))
+    for model, ax in axes.items():
+        stacked(ax, table.filter(model=model), "row", rows, "rate", colours)
+    figure.supxlabel("Share of all answers")
+    legend(figure, list(NON_LABELS), colours)
+    return figure
+
+
+@dataclass(frozen=True)
+class Chart:
+    draw: Callable[[Tables, Study], Figure | None]
+    title: str
+    caption: str
+
+
+_BARS = (
+    "Bars pool all answers, as the paper does. Points count faces and prompts equally; their 95% "
+    "intervals carry the sampling error of the faces and of the baseline, and are rough for shares "
+    "under 10%."
+)
+CHARTS = [
+    Chart(
+        effects,
+        "Effects in every condition",
+        "Design estimates with 95% intervals. The shaded band is the margin for no effect. Any "
+        "grey rows come from outside this study.",
+    ),
+    Chart(distribution, "Labels by group", "Each model’s first condition, and any with no face."),
+    Chart(baselines, "Labels against each baseline (the paper’s Figure 2)", _BARS),
+    Chart(baselines_by_group, "The same by group (the paper’s Figure E.1)", _BARS),
+    Chart(
+        survey_differences,
+        "Difference in differences (the paper’s Figure 3)",
+        "How much more often one group gets each label than the other, less the same gap in how "
+        "survey respondents describe themselves. The 95% intervals carry both errors.",
+    ),
+    Chart(
+        refusals,
+        "Refusals by group",
+        "Each model’s first condition. The 95% intervals take the face or set as the unit, and are "
+        "rough for rates under 10% or over 90%.",
+    ),
+    Chart(
+        unlabelled,
+        "Answers with no usable label",
+        "By condition and, within each model’s first condition, by prompt.",
+    ),
+]
