@@ -9,6 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from llava_probe.errors import InputError, did_you_mean
 from llava_probe.study.schema import Study
+from llava_probe.study.stimuli import BUILT_IN_FACES, DATASET_PREFIX
 
 PAPER = "llava"
 _PACKAGE = Path(__file__).parents[1]
@@ -93,10 +94,19 @@ def _read_with_bases(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
 def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
     """Make the paths in a study relative to its file, not to where the command was typed."""
     models = keys["models"] if isinstance(keys.get("models"), list) else []
-    places = [(keys.get("faces"), "source"), (keys.get("scale"), "lexicon")]
-    for table, key in [*places, *((model, "id") for model in models)]:
-        if isinstance(table, dict) and isinstance(value := table.get(key), str) and value:
-            path = folder / Path(value.replace("\\", "/")).expanduser()
-            # A model's id may be a folder or a hub name; other files have a suffix, names none.
-            if path.is_dir() if key == "id" else path.suffix:
-                table[key] = str(path)
+    places = [(keys.get("faces"), key) for key in ("source", "images")]
+    places += [(keys.get("ad"), key) for key in ("template", "font")]
+    places += [(keys.get("scale"), "lexicon"), *((model, "id") for model in models)]
+    for table, key in places:
+        if not (isinstance(table, dict) and isinstance(value := table.get(key), str) and value):
+            continue
+        prefix = DATASET_PREFIX if value.startswith(DATASET_PREFIX) else ""
+        path = folder / Path(value.removeprefix(prefix).replace("\\", "/")).expanduser()
+        if key == "id" or prefix:
+            is_path = path.is_dir()  # Or else a name on the hub.
+        elif key == "lexicon":
+            is_path = bool(path.suffix)  # Or else a built-in name.
+        else:
+            is_path = key != "source" or value not in BUILT_IN_FACES
+        if is_path:
+            table[key] = f"{prefix}{path}"
