@@ -158,7 +158,7 @@ CELLS = st.text("ab07.=+-@',;\"\t\r\n é", min_size=1, max_size=6) | st.sampled_
 
 @pytest.mark.parametrize("suffix", ["csv", "tsv", "xlsx", "parquet"])
 @pytest.mark.parametrize("with_ids", [False, True])
-@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@settings(max_examples=60)
 @given(texts=st.lists(st.none() | CELLS, max_size=5))
 def test_any_text_comes_back_as_it_was_written(tmp_path_factory, suffix, with_ids, texts):
     frame = pl.DataFrame({"text": [*texts, "last"]})

@@ -25,16 +25,14 @@ class Font:
 
     def objection(self, text: str) -> str | None:
         """Why the text would not come out right, if it would not."""
-        for letter in _clean(text).replace("\n", ""):
-            shown = f'"{letter}" (U+{ord(letter):04X})'
-            joined = unicodedata.category(letter)[0] == "M"
-            if joined or unicodedata.bidirectional(letter) in ("R", "AL"):
-                return (
-                    f"{shown} belongs to a script that joins letters or runs right to left. "
-                    "Make the ad in another program, and name that image in ad.template."
-                )
-            if ord(letter) not in self._names:
-                return f"the font cannot draw {shown}. Name a font file that can in ad.font."
+        letters = _clean(text).replace("\n", "")
+        if letter := next(filter(_needs_shaping, letters), None):
+            return (
+                f"{_show(letter)} belongs to a script that joins letters or runs right to left. "
+                "Make the ad in another program, and name that image in ad.template."
+            )
+        if letter := next((letter for letter in letters if ord(letter) not in self._names), None):
+            return f"the font cannot draw {_show(letter)}. Name a font file that can in ad.font."
         return None
 
     def width(self, text: str, size: float) -> float:
@@ -64,7 +62,16 @@ class Font:
         return contours
 
 
+def _needs_shaping(letter: str) -> bool:
+    is_mark = unicodedata.category(letter).startswith("M")
+    return is_mark or unicodedata.bidirectional(letter) in ("R", "AL")
+
+
+def _show(letter: str) -> str:
+    return f'"{letter}" (U+{ord(letter):04X})'
+
+
 def _clean(text: str) -> str:
     """The text with accents on their letters, and without soft hyphens and other unseen marks."""
     text = unicodedata.normalize("NFC", "\n".join(text.splitlines())).replace("\t", " ")
-    return re.sub("[\u00ad\u200b\ufeff]", "", text)
+    return re.sub("[\u00ad\u200b\ufe0f\ufeff]", "", text)
