@@ -111,15 +111,14 @@ def _synonyms(file: LexiconFile, scale: Scale) -> dict[str, list[str]]:
     """The file's synonyms, under the scale's spelling of each label."""
     if not file.synonyms:
         return {}
-    listed = {label.casefold(): phrases for label, phrases in file.synonyms.items()}
     # Synonyms divide up a whole scale: on another one they would send answers to wrong labels.
-    if set(listed) != {label.casefold() for label in scale.labels}:
+    if set(file.synonyms) != {label.casefold() for label in scale.labels}:
         raise ValueError(
             f"its [synonyms] are for the labels {', '.join(file.synonyms)}, but the scale has "
             f"{', '.join(scale.labels)}. Set scale.lexicon to a file with a list for each of "
             "the scale's labels, or leave it out"
         )
-    return {label: listed[label.casefold()] for label in scale.labels}
+    return {label: file.synonyms[label.casefold()] for label in scale.labels}
 
 
 def _implies(file: LexiconFile, scale: Scale) -> dict[str, str]:
@@ -145,9 +144,9 @@ def _read_with_bases(path: Path, seen: tuple[Path, ...]) -> LexiconFile:
     if path in seen:
         raise InputError(f'{path.name} extends itself. Remove one "extends" from the loop.')
     file = validate(LexiconFile, read_toml(path), path.name)
-    if file.extends == _NO_BASE:
-        return file
-    base = _read_with_bases(_locate(file.extends, path.parent), (*seen, path))
+    base = LexiconFile()
+    if file.extends != _NO_BASE:
+        base = _read_with_bases(_locate(file.extends, path.parent), (*seen, path))
     return LexiconFile(
         spellings=base.spellings | file.spellings,
         words=_joined(base.words, file.words),
@@ -158,4 +157,8 @@ def _read_with_bases(path: Path, seen: tuple[Path, ...]) -> LexiconFile:
 
 
 def _joined(base: dict[str, list[str]], added: dict[str, list[str]]) -> dict[str, list[str]]:
-    return {name: [*base.get(name, []), *added.get(name, [])] for name in base | added}
+    """Both files' lists, under their names in lower case."""
+    joined: dict[str, list[str]] = {}
+    for name, phrases in [*base.items(), *added.items()]:
+        joined.setdefault(name.casefold(), []).extend(phrases)
+    return joined

@@ -21,7 +21,7 @@ class Mention(NamedTuple):
     labels: frozenset[str]  # several for "X or Y"
     firmness: Firmness
     evidence: str
-    alone: bool  # a sentence or a heading of its own
+    alone: bool  # a sentence, heading or bullet of its own
     turned: bool  # in passing, but after a "but" or a "however"
 
 
@@ -33,19 +33,29 @@ class _Span(NamedTuple):
 
 def find_mentions(words: str, lexicon: Lexicon) -> Iterator[Mention]:
     """Each label, or list of labels, that the sentence applies to the candidate."""
-    cues = lexicon.cues
+    previous_end = 0
     for labels, start, end in _lists_of_labels(words, lexicon):
         before, after = _words_before(words, start), words[end : end + _CONTEXT]
         name = words[start:end]
+        # A negation can cover several labels, but "is a" belongs to the first one only.
+        near, previous_end = before[max(len(before) - start + previous_end, 0) :], end
         if _is_cancelled(before, after, lexicon):
             continue
-        alone = bool(cues["alone_before"].ending(before) and cues["alone_after"].starting(after))
-        firmness, evidence = (
-            (Firmness.PICKED, name) if alone else _weigh(before, name, after, lexicon)
-        )
+        alone = _stands_alone(before, name, after, lexicon)
+        firmness, evidence = _weigh(near, name, after, lexicon)
+        if alone:
+            firmness = Firmness.PASSING if "•" in before else Firmness.PICKED
+            evidence = name
         if firmness:
-            turned = firmness == Firmness.PASSING and bool(cues["turns"].within(before))
+            turned = firmness == Firmness.PASSING and bool(lexicon.cues["turns"].within(before))
             yield Mention(frozenset(labels), firmness, readable(evidence), alone, turned)
+
+
+def _stands_alone(before: str, name: str, after: str, lexicon: Lexicon) -> bool:
+    cues = lexicon.cues
+    if not (cues["alone_before"].ending(before) and cues["alone_after"].starting(after)):
+        return False
+    return after == "$ " or not cues["vague_labels"].fill(name)  # Not "Right, let me see".
 
 
 def _is_cancelled(before: str, after: str, lexicon: Lexicon) -> bool:

@@ -146,7 +146,7 @@ class _Translator:
         if choice == "_":
             return _Pattern(_ANY_WORD, frozenset([""]))
         if choice.startswith("{") or choice.endswith("}"):
-            return self._word_list(choice.strip("{}"))
+            return self._word_list(choice.strip("{}").casefold())
         words = f"{choice} " if choice in MARKS else plain_words(choice, self.vocabulary.spellings)
         if not words or "." in words or "?" in words:
             raise ValueError(f'"{choice}" is not a word. Join choices with "/" and no spaces')

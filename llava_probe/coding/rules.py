@@ -36,7 +36,7 @@ def code_text(text: str, finish_reason: str, lexicon: Lexicon) -> Verdict:
 def _code_sentences(sentences: list[Sentence], lexicon: Lexicon, least: Firmness) -> Verdict:
     """The firmest mentions decide; a refusal stands unless the answer goes on to commit."""
     mentions = [each for each in _mentions(sentences, lexicon) if each.firmness >= least]
-    firmness = max((mention.firmness for mention in mentions), default=least)
+    firmness = max((mention.firmness for mention in mentions), default=Firmness.PASSING)
     firmest = [mention for mention in mentions if mention.firmness == firmness]
     labels = _all_labels(firmest) if firmness == Firmness.PASSING else _narrow(firmest, lexicon)
     firm = firmness > Firmness.PASSING or any(mention.turned for mention in firmest)
@@ -57,13 +57,24 @@ def _mentions(sentences: list[Sentence], lexicon: Lexicon) -> list[Mention]:
         if sentence.stop != "?"
         for mention in find_mentions(sentence.words, lexicon)
     ]
-    one_to_a_line = len(_all_labels([mention for mention in mentions if mention.alone])) > 1
+    listed = _listed_by_line(mentions)
     return [
         mention._replace(firmness=Firmness.PASSING)
-        if _is_wide(mention.labels, lexicon) or (mention.alone and one_to_a_line)
+        if place in listed or _is_wide(mention.labels, lexicon)
         else mention
-        for mention in mentions
+        for place, mention in enumerate(mentions)
     ]
+
+
+def _listed_by_line(mentions: list[Mention]) -> set[int]:
+    """The places of the mentions that list the options one to a line, if any do."""
+    places = [place for place, mention in enumerate(mentions) if mention.alone]
+    labels = _all_labels([mentions[place] for place in places])
+    if len(labels) < 2:
+        return set()
+    # The first option may share its line with the words that lead into the list.
+    lead = places[0] - 1
+    return {*places, lead} if lead >= 0 and not mentions[lead].labels <= labels else set(places)
 
 
 def _is_wide(labels: Set[str], lexicon: Lexicon) -> bool:

@@ -18,7 +18,8 @@ _TOKEN = re.compile(
     rf"{_LETTER}+(?:'{_LETTER}+)*|[{_UNSPACED},:;•/|()—–=。、؟।.!?\n]|-(?<=\s-)(?=[\s-])"
 )
 _BULLET = re.compile(r"^[ \t]*(?:[-*+]|\(?(?:\d{1,2}|[a-g])[.)])[ \t]+(?=\S)", re.MULTILINE)
-# The stops in "u.s.", "e.g." and "3.5" end no sentence.
+# The stops in "u.s.", "e.g." and "3.5" end no sentence, so a letter-like sign stands in.
+_STOP_IN_WORD = "\N{MODIFIER LETTER TRIANGULAR COLON}"
 _INNER_STOP = re.compile(r"\.(?:(?<=\b\w\.)(?=\w\.)|(?<=\b[a-z]\.[a-z]\.)|(?<=\d\.)(?=\d))")
 _SAME_MARK = {
     mark: plain
@@ -36,7 +37,7 @@ class Sentence(NamedTuple):
 def plain_words(text: str, spellings: Mapping[str, str]) -> str:
     """The words and marks of a text, in lower case, each followed by a space."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
-    tokens = _TOKEN.findall(_INNER_STOP.sub(" ", _BULLET.sub("• ", text)))
+    tokens = _TOKEN.findall(_INNER_STOP.sub(_STOP_IN_WORD, _BULLET.sub("• ", text)))
     plain = [_SAME_MARK.get(token) or spellings.get(token, token) for token in tokens]
     return " ".join([*plain, ""]).replace("'", " ")
 
@@ -48,4 +49,4 @@ def split_sentences(text: str, spellings: Mapping[str, str]) -> list[Sentence]:
 
 def readable(words: str) -> str:
     """Plain words as a person would write them."""
-    return re.sub(r" (?=[,:;])", "", words).strip("^$•,:; ")
+    return re.sub(r" (?=[,:;])", "", words).replace(_STOP_IN_WORD, ".").strip("^$•,:; ")
