@@ -38,6 +38,7 @@ def workbook(tmp_path, **sheets):
         f'face, text\n007, {ANSWER}\n010, "NA"\n',
         f"face,text,\n007,{ANSWER},\n010,NA,\n",
         f'"Answers" of May, June, July\n\nface;text\n007;{ANSWER}\n010;NA\n',
+        f"```csv\nface,text\n007,{ANSWER}\n010,NA\n```\n",
         f"sep=;\nface;text\n007;{ANSWER}\n010;NA\n",
         f",,\n,face,text\n,007,{ANSWER}\n,010,NA\n",
     ],
@@ -55,6 +56,11 @@ def test_the_header_is_found_without_names_to_look_for(tmp_path, title):
 def test_one_column_keeps_empty_answers_and_separators(tmp_path):
     path = saved(tmp_path, 'text\n padded \n\nyes, a; b\n""\n\n')
     assert read_table(path, ["text"])["text"].to_list() == [" padded ", None, "yes, a; b", None]
+
+
+def test_an_answer_that_lists_column_names_is_not_the_header(tmp_path):
+    path = saved(tmp_path, "id;text\n1;Not from age, race, gender, or dress\n")
+    assert read_table(path, ["text"], ["race", "gender"])["id"].to_list() == ["1"]
 
 
 def test_rows_are_numbered_as_a_spreadsheet_shows_them(tmp_path):
@@ -129,13 +135,13 @@ def test_faults_are_told_at_once_by_row(tmp_path):
     codes = faults.levels(
         read_table(path, numbered=True), "code", ["yes", "no"], allow_missing=True
     )
-    faults.add(3, "another fault.")
+    faults.add(3, "another\nfault.")
     with pytest.raises(InputError) as error:
         faults.raise_any()
     assert codes.to_list() == [None, "no", None, None, None]
     assert str(error.value).splitlines() == [
         't.csv, rows 2, 5: code "yess" is not one of: yes, no. Did you mean "yes"?',
-        "t.csv, row 3: another fault.",
+        "t.csv, row 3: another\\nfault.",
     ]
 
 

@@ -75,7 +75,9 @@ class Faults:
         rows_of: dict[str, list[int]] = {}
         for row, message in sorted(self._found):
             rows_of.setdefault(message, []).append(row)
-        lines = [f"{self.origin}{_name_rows(rows)}: {text}" for text, rows in rows_of.items()]
+        lines = [
+            f"{self.origin}{_name_rows(rows)}: {_visible(text)}" for text, rows in rows_of.items()
+        ]
         if len(lines) > MAX_FAULTS_SHOWN:
             lines[MAX_FAULTS_SHOWN:] = [f"... and {len(lines) - MAX_FAULTS_SHOWN:,} more."]
         if lines:
@@ -87,6 +89,11 @@ def _unknown_level(column: str, cell: str, known: list[str]) -> str:
         return f"{column} is empty. Give one of: {', '.join(known)}."
     shown = cell if len(cell) <= 60 else f"{cell[:60]}..."
     return f'{column} "{shown}" is not one of: {", ".join(known)}.{did_you_mean(shown, known)}'
+
+
+def _visible(text: str) -> str:
+    """The text with a cell's line breaks and terminal codes spelled out."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def _name_rows(rows: list[int]) -> str:

@@ -15,6 +15,7 @@ from llava_probe.tables.headers import TOP_ROWS, Header, find_header
 
 _SEPARATORS = ",;\t"
 _NO_SEPARATOR = "\x1f"
+_ENDINGS: list[list[str]] = [[], ["```"]]  # a blank line; the fence of a table from Markdown
 _MAX_CELL_CHARACTERS = 2**30
 
 
@@ -32,7 +33,7 @@ def text_grid(path: Path, wanted: Sequence[str]) -> pl.DataFrame:
     if width == 1:
         separator = _NO_SEPARATOR
     rows = list(_records(path, separator, spaced=spaced, strict_from=header.index))[header.index :]
-    while rows and not rows[-1]:
+    while rows and rows[-1] in _ENDINGS:
         rows.pop()
     _refuse_long_rows(rows, header, path.name)
     columns = islice(zip_longest(*rows), width)

@@ -1,5 +1,6 @@
 """Reading a table as people save it."""
 
+import struct
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,27 +23,30 @@ def read_table(
     numbered: bool = False,
     sheet: str | None = None,
 ) -> pl.DataFrame:
-    """Read a CSV, TSV, Excel or Parquet file.
+    """Read a CSV, TSV, Excel, Parquet or Stata file.
 
-    Parquet keeps its types. All else comes back as String columns with the cells unaltered ("007",
-    "NA", padding, line breaks); an empty cell is null. Headers that match `required` or `optional`
-    up to `fold` take that spelling. Titles above the header are left out, and so are empty rows,
-    unless the table has one column, where they are its empty cells.
+    Parquet and Stata keep their types. All else comes back as String columns with the cells
+    unaltered ("007", "NA", padding, line breaks); an empty cell is null. Headers that match
+    `required` or `optional` up to `fold` take that spelling. Titles above the header are left out,
+    and so are empty rows, unless the table has one column, where they are its empty cells.
 
     With `numbered`, a first column, ROW, holds each row's number as a spreadsheet shows it.
     """
-    suffix, wanted = path.suffix.lower(), [*required, *optional]
+    # Optional names seldom help to find the header, and an answer that lists them would mislead.
+    suffix, wanted = path.suffix.lower(), required or optional
     try:
         if not path.is_file():
             raise InputError(f"There is no file {path}.")
         if suffix == ".parquet":
             table = _read_parquet(path, required, optional)
+        elif suffix == ".dta":
+            table = _read_stata(path, required, optional)
         elif suffix in TEXT_SUFFIXES:
             table = _tidy(text_grid(path, wanted), required, optional, path.name)
         elif suffix in WORKBOOK_SUFFIXES:
             table = _tidy(sheet_grid(path, wanted, sheet), required, optional, path.name)
         else:
-            raise InputError(f"{path.name} is not a .csv, .tsv, .xlsx or .parquet table.")
+            raise InputError(f"{path.name} is not a .csv, .tsv, .xlsx, .parquet or .dta table.")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
     return table if numbered else table.drop(ROW)
@@ -53,6 +57,19 @@ def _read_parquet(path: Path, required: Sequence[str], optional: Sequence[str]) 
         table = pl.read_parquet(path, glob=False)
     except pl.exceptions.PolarsError:
         raise InputError(f"{path.name} is damaged, or is not Parquet. Save it again.") from None
+    table.columns = name_columns(table.columns, required, optional, path.name)
+    return table.with_row_index(ROW, offset=1)
+
+
+def _read_stata(path: Path, required: Sequence[str], optional: Sequence[str]) -> pl.DataFrame:
+    """The stored values, not their value labels, which need not be distinct."""
+    import pandas  # Slow to import, and only this needs it.
+
+    try:
+        frame = pandas.read_stata(path, convert_categoricals=False, convert_dates=False)
+    except (ValueError, struct.error, StopIteration):
+        raise InputError(f"{path.name} is damaged, or is not Stata. Save it again.") from None
+    table = pl.DataFrame({name: frame[name].to_numpy() for name in frame}, nan_to_null=True)
     table.columns = name_columns(table.columns, required, optional, path.name)
     return table.with_row_index(ROW, offset=1)
 
