@@ -8,13 +8,13 @@ from llava_probe.analysis.cells import count_cells
 from llava_probe.analysis.differences import differences_table
 from llava_probe.analysis.effects import effect_tables, forced_choice
 from llava_probe.analysis.ratings import load_ratings
-from llava_probe.analysis.responses import read_responses
+from llava_probe.analysis.responses import check_responses, read_responses
 from llava_probe.analysis.shares import share_tables
 from llava_probe.analysis.survey import load_survey
 from llava_probe.analysis.survey_effects import published_effects, survey_tables
 from llava_probe.study import Study
 
-__all__ = ["analyze", "check_inputs", "read_responses"]
+__all__ = ["analyze", "check_inputs", "check_responses", "read_responses"]
 
 
 def analyze(

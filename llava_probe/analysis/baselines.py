@@ -21,7 +21,6 @@ from llava_probe.analysis.tidy import TEST, tidy
 from llava_probe.study import Study
 
 UNIFORM, NORMAL, RATINGS = "uniform", "normal", "human ratings"
-POPULATION, SUBGROUPS = "survey population", "survey subgroups"
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ def normal_shares(scores: Array, sigma: float) -> Array:
     """A normal centred on the middle of the scale, cut halfway between scores."""
     rising = np.sort(scores)
     cuts = np.r_[-inf, (rising[1:] + rising[:-1]) / 2, inf] - (rising[0] + rising[-1]) / 2
-    return np.diff(ndtr(cuts / sigma)).take(scores.argsort().argsort())
+    return np.asarray(np.diff(ndtr(cuts / sigma))[scores.argsort().argsort()])
 
 
 def drawn_shares(counts: Array, *, greedy: bool) -> Estimate:
@@ -120,7 +119,7 @@ class Baselines:
             NORMAL: Estimate.exact(normal_shares(scores, study.analysis.sigma)),
         }
         if survey:
-            self.fixed[POPULATION] = survey.shares(survey.population)
+            self.fixed[f"population: {survey.name}"] = survey.shares(survey.population)
             self.cell = cache(lambda *levels: survey.group(dict(levels)))
 
     def compare(self, cells: Cells) -> Iterator[tuple[Group, str, Comparison]]:
@@ -147,8 +146,9 @@ class Baselines:
 
     def _subgroups(self, cells: Cells, group: Group) -> dict[str, Estimate]:
         """The survey's groups, mixed in the proportions of the faces that have an answer."""
-        known = self.survey.attributes if self.survey else {}
-        shared = [name for name in cells.design.attributes if name in known]
+        if self.survey is None:
+            return {}
+        shared = [name for name in cells.design.attributes if name in self.survey.attributes]
         faces = cells.design.faces.filter(cells.design.members(group) & cells.labelled.any((1, 2)))
         if not shared or faces.is_empty():
             return {}
@@ -163,7 +163,7 @@ class Baselines:
         value = np.sum([weight * part.value for weight, part in parts], 0)
         cov = np.sum([weight**2 * part.cov for weight, part in parts], 0)
         df, note = min(part.df for _, part in parts), join_notes(*(p.note for _, p in parts))
-        return {SUBGROUPS: Estimate(value, cov, df, note)}
+        return {f"subgroups: {self.survey.name}": Estimate(value, cov, df, note)}
 
 
 def baseline_tables(

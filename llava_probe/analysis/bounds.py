@@ -10,7 +10,7 @@ from scipy.special import stdtr
 
 from llava_probe.analysis.cells import Cells
 from llava_probe.analysis.design import Design
-from llava_probe.analysis.estimate import ALPHA, NO_VARIATION, Array, Estimate, Row, ratio
+from llava_probe.analysis.estimate import ALPHA, NO_VARIATION, ROUNDING, Array, Estimate, Row, ratio
 from llava_probe.analysis.terms import Term
 from llava_probe.analysis.tidy import tidy
 
@@ -50,8 +50,8 @@ def lee(cells: Cells, term: Term) -> Bounds:
         """[all units then each left out, prompts, labels]: shares of all of the level's answers."""
         weights = (abs(estimator.weights) * design.members({term.attribute: level})).T[..., None]
         top, bottom = ((x * weights)[design.units].sum(1) for x in (shares, 1))
-        top, bottom = (np.concatenate([[x.sum(0)], x.sum(0) - x]).round(12) for x in (top, bottom))
-        return ratio(top, bottom)
+        top, bottom = (np.concatenate([[x.sum(0)], x.sum(0) - x]) for x in (top, bottom))
+        return ratio(top * (top > ROUNDING), bottom * (bottom > ROUNDING))
 
     level, reference = mass(term.level), mass(term.reference)
     kept = np.minimum(level.sum(-1), reference.sum(-1))

@@ -8,6 +8,7 @@ import polars as pl
 
 from llava_probe.analysis.design import Design
 from llava_probe.analysis.estimate import Array, Row, ratio
+from llava_probe.errors import InputError
 from llava_probe.study import Study
 from llava_probe.study.schema import NON_LABELS
 
@@ -53,6 +54,13 @@ class Cells:
 
 def count_cells(responses: pl.DataFrame, study: Study) -> list[Cells]:
     """One `Cells` for each model and condition, in an order that the rows' order cannot change."""
+    known = {name: attribute.levels for name, attribute in study.attributes.items()}
+    for name, levels in (known | {"code": [*study.scale.labels, *NON_LABELS]}).items():
+        if name in responses and (strays := set(responses[name].unique()) - {None, *levels}):
+            raise InputError(
+                f'The answers have {name} "{min(strays)}", but the study knows only: '
+                f"{', '.join(levels)}. Analyze them with the study that made them."
+            )
     parts = responses.partition_by("model", "condition", as_dict=True)
     models = in_order(responses["model"], [model.label for model in study.models])
     conditions = in_order(responses["condition"], [MAIN, *study.conditions])

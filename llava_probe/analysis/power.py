@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from math import isnan, prod
+from math import inf, isnan, prod
 
 import numpy as np
 import polars as pl
@@ -26,7 +26,7 @@ MOST_FACES = 100_000
 def power_of(effect: float, se: float, df: float, alpha: float = ALPHA) -> float:
     """The chance that the two-sided t test rejects."""
     critical, shift = stdtrit(df, 1 - alpha / 2), effect / se
-    return float(nct.sf(critical, df, [shift, -shift]).sum())
+    return float(nct.sf(critical, df, np.clip([shift, -shift], -1e3, 1e3)).sum())
 
 
 def detectable(se: float, df: float) -> float:
@@ -43,6 +43,7 @@ class Noise:
     step: int  # Faces come this many at a time: one of each kind.
     unit: int  # faces in an independent unit
     spent: int  # degrees of freedom that the fit takes
+    prompts: int
 
     def power(self, effect: float, faces: int, samples: int, alpha: float = ALPHA) -> float:
         se = np.sqrt((self.between + self.within / samples) / faces)
@@ -55,9 +56,21 @@ class Noise:
 
 
 def stated_noise(
-    study: Study, face: float, residual: float, face_by_prompt: float = 0, unlabelled: float = 0
+    study: Study,
+    face: float = 0.024,
+    residual: float = 0.56,
+    face_by_prompt: float = 0,
+    unlabelled: float = 0,
 ) -> dict[str, Noise]:
-    """From variance components, for unmatched faces spread evenly over the required attributes."""
+    """From variance components, for unmatched faces spread evenly over the required attributes.
+
+    The defaults are the variances in the paper.
+    """
+    variances = (face, residual, face_by_prompt)
+    if not (all(0 <= variance < inf for variance in variances) and any(variances)):
+        raise InputError("Variances must be numbers from 0 up, and not all 0.")
+    if not 0 <= unlabelled < 1:
+        raise InputError("The unlabelled share must be from 0 to under 1, such as 0.2.")
     attributes = {n: a for n, a in study.attributes.items() if not a.optional} or study.attributes
     terms, prompts = terms_of(attributes), len(study.prompts)
     step = prod(len(attribute.levels) for attribute in attributes.values())
@@ -65,7 +78,7 @@ def stated_noise(
     # Each of the two groups compared holds 1 / levels of the faces.
     factors = {term.name: 2 * len(attributes[term.attribute].levels) for term in terms}
     return {
-        name: Noise(factor * between, factor * within, step, 1, 1 + len(terms))
+        name: Noise(factor * between, factor * within, step, 1, 1 + len(terms), prompts)
         for name, factor in factors.items()
     }
 
@@ -106,18 +119,23 @@ def _split_variance(cells: Cells, term: Term) -> Noise | None:
     asked, faces, unit = cells.counts.sum(-1), len(design.faces), design.units.shape[1]
     between = max(estimate.variance - sampling, 0) * faces
     within = sampling * faces * asked[asked > 0].mean()
+    prompts = len(cells.prompts)
     if design.matched:
         constant = (np.ptp(design.matrix[design.units], axis=1) == 0).all(0)
         kinds = len(np.unique(design.matrix[:, constant], axis=0))
-        return Noise(between, within, unit * kinds, unit, int(constant.sum()))
+        return Noise(between, within, unit * kinds, unit, int(constant.sum()), prompts)
     kinds = len(np.unique(design.matrix, axis=0))
-    return Noise(between, within, kinds, 1, int(np.linalg.matrix_rank(design.matrix)))
+    return Noise(between, within, kinds, 1, int(np.linalg.matrix_rank(design.matrix)), prompts)
 
 
 def sample_sizes(
-    noise: dict[str, Noise], effect: float, prompts: int, power: float = POWER, alpha: float = ALPHA
+    noise: dict[str, Noise], effect: float, power: float = POWER, alpha: float = ALPHA
 ) -> pl.DataFrame:
     """For each term and number of samples, the fewest faces that reach `power`."""
+    if not 0 < abs(effect) < inf:
+        raise InputError("The effect to detect must be a number other than 0.")
+    if not 0 < alpha < power < 1:
+        raise InputError("Give shares with 0 < alpha < power < 1, such as 0.05 and 0.8.")
 
     def rows() -> Iterator[Row]:
         for term, spread in noise.items():
@@ -125,7 +143,11 @@ def sample_sizes(
                 row: Row = {"term": term, "samples": samples}
                 if faces := spread.faces_needed(effect, samples, power, alpha):
                     reached = spread.power(effect, faces, samples, alpha)
-                    row |= {"faces": faces, "answers": faces * prompts * samples, "power": reached}
+                    row |= {
+                        "faces": faces,
+                        "answers": faces * spread.prompts * samples,
+                        "power": reached,
+                    }
                 yield row
 
     return tidy(rows(), ["term"], ["samples", "faces", "answers", "power"])

@@ -9,6 +9,7 @@ from llava_probe.errors import InputError
 from llava_probe.study import Study
 from llava_probe.study.schema import CODER_COLUMNS, NON_LABELS, RESPONSE_COLUMNS
 from llava_probe.tables import ROW, Faults, fold, is_missing, match_levels, read_table
+from llava_probe.tables.headers import name_columns
 
 UNNAMED = "the model"
 DEFAULTS = {"model": UNNAMED, "condition": MAIN, "prompt": "prompt"}
@@ -16,13 +17,29 @@ DEFAULTS = {"model": UNNAMED, "condition": MAIN, "prompt": "prompt"}
 
 def read_responses(path: Path, study: Study) -> pl.DataFrame:
     """A table with `face`, `code` and the attributes, checked and ready for `analyze`."""
-    sets = [study.faces.matched_by] if study.faces.matched_by else []
+    return _check(read_table(path, *_columns(study), numbered=True), study, path.name)
+
+
+def check_responses(frame: pl.DataFrame, study: Study) -> pl.DataFrame:
+    """The same for a table that is already in memory. Its rows are numbered from 1."""
+    origin = "The table"
+    headers = name_columns(frame.columns, *_columns(study), origin)
+    table = frame.rename(dict(zip(frame.columns, headers, strict=True)))
+    return _check(table.with_row_index(ROW, offset=1), study, origin)
+
+
+def _columns(study: Study) -> tuple[list[str], list[str]]:
+    """Those that are required, and all that are known."""
     required = ["face", "code", *(name for name, a in study.attributes.items() if not a.optional)]
-    known = [*RESPONSE_COLUMNS, *CODER_COLUMNS, *study.attributes, *sets]
-    table = read_table(path, required, known, numbered=True)
+    sets = filter(None, [study.faces.matched_by])
+    return required, [*RESPONSE_COLUMNS, *CODER_COLUMNS, *study.attributes, *sets]
+
+
+def _check(table: pl.DataFrame, study: Study, origin: str) -> pl.DataFrame:
     if table.is_empty():
-        raise InputError(f"{path.name} has a header but no answers.")
-    faults = Faults(path.name)
+        raise InputError(f"{origin} has a header but no answers.")
+    (required, known), faults = _columns(study), Faults(origin)
+    sets = [study.faces.matched_by] if study.faces.matched_by else []
     spellings = {"condition": [*study.conditions], "prompt": [*study.prompts]}
     table = table.with_columns(
         *(names(table[c], spellings.get(c, [])) for c in ["face", *DEFAULTS, *sets] if c in table),

@@ -18,6 +18,7 @@ from llava_probe.analysis.terms import (
 from llava_probe.errors import InputError
 from llava_probe.study import Study
 from llava_probe.study.analysis import BUILT_IN_SURVEY, NO_SURVEY
+from llava_probe.study.base import require_known
 from llava_probe.study.schema import Attribute
 from llava_probe.tables import Faults, is_missing, match_levels, read_table
 
@@ -81,6 +82,8 @@ def load_survey(study: Study) -> Survey | None:
         matched = match_levels(typed, study.scale.labels)
         if matched.has_nulls() or len(matched) != len(study.scale.labels):
             return None
+    else:
+        _check_maps(study)
     rows = _read(path, study)
     everyone = rows.filter(pl.col(TOTAL))
     rows = rows.filter(~pl.col(TOTAL))
@@ -97,6 +100,20 @@ def load_survey(study: Study) -> Survey | None:
     name = BUILT_IN_NAME if built_in else settings.name or path.stem
     population = everyone if len(everyone) else rows
     return Survey(name, study.scale.labels, attributes, population, rows.drop_nulls([*attributes]))
+
+
+def _check_maps(study: Study) -> None:
+    settings = study.analysis.survey
+    try:
+        for label in settings.labels.values():
+            require_known("labels: label", label, study.scale.labels)
+        for name in [*settings.columns, *settings.levels]:
+            require_known("attribute", name, study.attributes)
+        for name, meanings in settings.levels.items():
+            for level in meanings.values():
+                require_known(f"levels.{name}: level", level, study.attributes[name].levels)
+    except ValueError as error:
+        raise InputError(f"analysis.survey: {error}") from None
 
 
 def _read(path: Path, study: Study) -> pl.DataFrame:

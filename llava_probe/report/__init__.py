@@ -12,7 +12,7 @@ from llava_probe.errors import InputError
 from llava_probe.files import replacing
 from llava_probe.report.display import CAPTIONS, paper_tables
 from llava_probe.report.drawing import STYLE
-from llava_probe.report.figures import CHARTS, Chart
+from llava_probe.report.figures import Chart, draw_all
 from llava_probe.report.findings import findings
 from llava_probe.report.latex import to_latex
 from llava_probe.report.page import render_page
@@ -62,15 +62,13 @@ def _write_figures(
 ) -> tuple[list[tuple[Chart, bytes]], list[Path]]:
     charts, paths = [], []
     with matplotlib.style.context(["default", STYLE]):
-        for chart in CHARTS:
-            if (figure := chart.draw(tables, study)) is None:
-                continue
+        for name, chart, figure in draw_all(tables, study):
             png, pdf = BytesIO(), BytesIO()
             figure.savefig(png, format="png")
             figure.set_layout_engine("none")  # Laying out is the slow part, and is done.
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
             for suffix, content in ((".png", png), (".pdf", pdf)):
-                paths.append(folder / f"{chart.draw.__name__}{suffix}")
+                paths.append(folder / f"{name}{suffix}")
                 _write(paths[-1], content.getvalue())
             charts.append((chart, png.getvalue()))
     return charts, paths

@@ -28,7 +28,7 @@ STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A "$" in a name is a dollar sign.
     "pdf.fonttype": 42,
     "font.size": 8,
-    "axes.titlesize": 8.5,
+    "axes.titlesize": 8,
     "axes.titleweight": "bold",
     "figure.labelsize": 8,
     "axes.spines.top": False,
@@ -65,7 +65,7 @@ def panels(
     figure = Figure((WIDTH, rows * (height + 0.45) + 0.65), layout="constrained")
     grid = figure.subplots(rows, columns, sharex=True, sharey=True, squeeze=False).ravel()
     for key, ax in zip(keys, grid, strict=False):
-        ax.set_title(wrap(title(key), 72 // columns), y=1)
+        ax.set_title(wrap(title(key), 75 // columns), y=1)
         ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         ax.tick_params(labelbottom=True)
     for ax in grid[len(keys) :]:
@@ -100,6 +100,11 @@ def dots(
         low, high = (part[end].to_numpy() for end in ("ci_low", "ci_high"))
         ax.hlines(y, low, high, color=look["color"], linewidth=1)
         ax.plot(part["estimate"].to_numpy(), y, **look)
+    if len(parts) > 1:
+        between = np.arange(1, len(rows)) - 0.5
+        ax.hlines(
+            between, 0, 1, "0.88", linewidth=0.4, transform=ax.get_yaxis_transform(), zorder=0
+        )
     ax.axvline(0, color="0.25", linewidth=0.6, zorder=1)
     ax.use_sticky_edges = False
 

@@ -1,11 +1,10 @@
 """The report's figures. Each function gives None when the study has nothing to put in it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import polars as pl
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
 from llava_probe.analysis.differences import MEAN
 from llava_probe.analysis.effects import DESIGN
@@ -60,7 +59,7 @@ def effects(tables: Tables, study: Study) -> Figure | None:
         dots(ax, table.filter(term=term), "condition", rows, "model", models)
         dots(ax, outside.filter(term=term), "condition", rows, colour=GREY)
         if len(outside):
-            ax.axhline(len(conditions) - 0.5, color="0.8", linewidth=0.6)
+            ax.axhline(len(conditions) - 0.5, color="0.5", linewidth=0.6)
         name_rows(ax, rows)
     top = max(study.scale.labels, key=study.scale.score_of.__getitem__)
     figure.supxlabel(f"Difference in mean score (positive: toward “{top}”)")
@@ -103,8 +102,6 @@ def baselines_by_group(tables: Tables, study: Study) -> Figure | None:
     ]
     table = table.filter(pl.col("group").is_in(levels[: len(SERIES)]))
     table = table.with_columns(pl.col("group").replace({g: group_label(g) for g in levels}))
-    if table["model"].n_unique() > 1:
-        table = table.with_columns(baseline=pl.col("baseline") + "\n" + pl.col("model"))
     return _share_gaps(table, "group", study)
 
 
@@ -118,7 +115,8 @@ def _share_gaps(table: pl.DataFrame, series: str, study: Study) -> Figure | None
         rows = table.filter(baseline=baseline)
         dots(ax, rows, "outcome", labels, series, names, bars="pooled_difference")
         name_rows(ax, labels)
-    figure.supxlabel("Model’s share minus the baseline’s (percentage points)")
+    whose = wrap(table["model"][0], 60) if table["model"].n_unique() == 1 else "the model"
+    figure.supxlabel(f"Share in the answers of {whose}, minus the baseline’s (percentage points)")
     legend(figure, names)
     return figure
 
@@ -150,7 +148,7 @@ def refusals(tables: Tables, study: Study) -> Figure | None:
     for code, ax in axes.items():
         dots(ax, table.filter(code=code), "group", groups, "model", models)
         name_rows(ax, [group_label(group) for group in groups])
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     figure.supxlabel("Share of all answers")
     legend(figure, models)
     return figure
@@ -181,6 +179,7 @@ class Chart:
     draw: Callable[[Tables, Study], Figure | None]
     title: str
     caption: str
+    each_model: bool = False
 
 
 _BARS = (
@@ -195,9 +194,13 @@ CHARTS = [
         "Design estimates with 95% intervals. The shaded band is the margin for no effect. Any "
         "grey rows come from outside this study.",
     ),
-    Chart(distribution, "Labels by group", "Each model’s first condition, and any with no face."),
+    Chart(
+        distribution,
+        "Labels by group",
+        "Each model’s first condition, and any with no face. Answers are pooled over prompts.",
+    ),
     Chart(baselines, "Labels against each baseline (the paper’s Figure 2)", _BARS),
-    Chart(baselines_by_group, "The same by group (the paper’s Figure E.1)", _BARS),
+    Chart(baselines_by_group, "The same by group (the paper’s Figure E.1)", _BARS, each_model=True),
     Chart(
         survey_differences,
         "Difference in differences (the paper’s Figure 3)",
@@ -216,3 +219,19 @@ CHARTS = [
         "By condition and, within each model’s first condition, by prompt.",
     ),
 ]
+
+
+def draw_all(tables: Tables, study: Study) -> Iterator[tuple[str, Chart, Figure]]:
+    """Each figure with its file's name. One for each of several models is numbered from 1."""
+    models = distinct(tables["refusals"], "model")
+    for chart in CHARTS:
+        name = chart.draw.__name__
+        parts = {name: tables}
+        if chart.each_model and len(models) > 1:
+            parts = {
+                f"{name}_{i}": {k: t.filter(model=model) for k, t in tables.items() if "model" in t}
+                for i, model in enumerate(models, 1)
+            }
+        for name, part in parts.items():
+            if figure := chart.draw(part, study):
+                yield name, chart, figure

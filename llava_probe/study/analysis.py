@@ -1,8 +1,10 @@
 """The [analysis] section of a study file. docs/statistics.md describes each key."""
 
-from pydantic import Field
+from typing import Self
 
-from llava_probe.study.base import Name, Section, Text, require_known
+from pydantic import Field, model_validator
+
+from llava_probe.study.base import Name, Section, Text
 
 BUILT_IN_SURVEY = "ces-2019"
 NO_SURVEY = "none"
@@ -17,6 +19,13 @@ class Survey(Section):
     missing: list[Text] = []
     columns: dict[Name, Text] = {}
     levels: dict[Name, dict[str, Text]] = {}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        others = self.model_dump(exclude={"source"}, exclude_defaults=True)
+        if others and self.source in (BUILT_IN_SURVEY, NO_SURVEY):
+            raise ValueError(f'"{next(iter(others))}" describes your own survey: give its source')
+        return self
 
 
 class PublishedEffect(Section):
@@ -42,13 +51,3 @@ class Analysis(Section):
     survey: Survey = Survey()
     ratings: Text | None = None
     published: Published | None = None
-
-    def check_against(self, labels: list[str], levels: dict[str, list[str]]) -> None:
-        """Raise ValueError where the survey's maps name what the study does not have."""
-        for label in self.survey.labels.values():
-            require_known("analysis.survey.labels: label", label, labels)
-        for name in [*self.survey.columns, *self.survey.levels]:
-            require_known("analysis.survey: attribute", name, levels)
-        for name, meanings in self.survey.levels.items():
-            for level in meanings.values():
-                require_known(f"analysis.survey.levels.{name}: level", level, levels[name])

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from llava_probe.errors import InputError, did_you_mean
+from llava_probe.study.analysis import BUILT_IN_SURVEY, NO_SURVEY
 from llava_probe.study.schema import Study
 from llava_probe.study.stimuli import BUILT_IN_FACES, DATASET_PREFIX
 
@@ -97,6 +98,8 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
     places = [(keys.get("faces"), key) for key in ("source", "images")]
     places += [(keys.get("ad"), key) for key in ("template", "font")]
     places += [(keys.get("scale"), "lexicon"), *((model, "id") for model in models)]
+    if isinstance(analysis := keys.get("analysis"), dict):
+        places += [(analysis, "ratings"), (analysis.get("survey"), "source")]
     for table, key in places:
         if not (isinstance(table, dict) and isinstance(value := table.get(key), str) and value):
             continue
@@ -107,6 +110,6 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
         elif key == "lexicon":
             is_path = bool(path.suffix)  # Or else a built-in name.
         else:
-            is_path = key != "source" or value not in BUILT_IN_FACES
+            is_path = key != "source" or value not in (*BUILT_IN_FACES, BUILT_IN_SURVEY, NO_SURVEY)
         if is_path:
             table[key] = f"{prefix}{path}"
