@@ -13,8 +13,8 @@ _CONTEXT = 160  # characters read on each side of a label, which keeps time line
 class Firmness(IntEnum):
     PASSING = 1  # "a campaign built on X values"
     HINTED = 2  # "this suggests X views"
-    STATED = 3  # "she is X"
-    PICKED = 4  # "my answer is X", or the label alone
+    STATED = 3  # "she is X", or the label alone
+    PICKED = 4  # "my answer is X"
 
 
 class Mention(NamedTuple):
@@ -41,11 +41,11 @@ def find_mentions(words: str, lexicon: Lexicon) -> Iterator[Mention]:
         near, previous_end = before[max(len(before) - start + previous_end, 0) :], end
         if _is_cancelled(before, after, lexicon):
             continue
-        alone = _stands_alone(before, name, after, lexicon)
         firmness, evidence = _weigh(near, name, after, lexicon)
+        alone = firmness != Firmness.PICKED and _stands_alone(before, name, after, lexicon)
         if alone:
-            firmness = Firmness.PASSING if "•" in before else Firmness.PICKED
-            evidence = name
+            weak = "•" in before or lexicon.cues["vague_labels"].fill(name)
+            firmness, evidence = Firmness.PASSING if weak else Firmness.STATED, name
         if firmness:
             turned = firmness == Firmness.PASSING and bool(lexicon.cues["turns"].within(before))
             yield Mention(frozenset(labels), firmness, readable(evidence), alone, turned)
