@@ -1,6 +1,6 @@
 """Reducing a text to plain words, so that case, markdown, JSON and quotes make no difference.
 
-    **Answer:** I’m "very-liberal"!    becomes    ^ answer : i am very liberal $
+    **Answer:** I’m "very-happy"!    becomes    ^ answer : i am very happy $
 
 Each word and mark is followed by one space, and `^` and `$` stand at a sentence's two ends.
 """
