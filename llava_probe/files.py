@@ -1,10 +1,14 @@
 """Writing files so that no reader, on any node, ever sees half of one."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
+
+from llava_probe.errors import InputError
 
 
 @contextmanager
@@ -26,3 +30,15 @@ def replacing(target: Path, *, overwrite: bool = True) -> Iterator[Path]:
                 target.hardlink_to(draft)  # Atomic on NFS and Lustre, where locks are not.
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_json(target: Path, value: object, *, overwrite: bool = True) -> None:
+    with replacing(target, overwrite=overwrite) as draft:
+        draft.write_text(json.dumps(value, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it, or delete it.") from None

@@ -20,8 +20,8 @@ TEMPLATES = {
 _SPECIAL = ["<pad>", "<s>", "</s>", "<image>", "<video>", "<|im_start|>", "<|im_end|>"]
 
 TINY_TEXT = {
-    "hidden_size": 64,
-    "intermediate_size": 128,
+    "hidden_size": 128,
+    "intermediate_size": 192,
     "num_hidden_layers": 2,
     "num_attention_heads": 4,
     "vocab_size": 300,
@@ -56,25 +56,40 @@ def twin(
 ) -> tuple[Any, Any]:
     """The config and the processor, with the family's own text model, tiling and template."""
     edge = vision["image_size"]
-    grids = [[edge * rows, edge * columns] for rows, columns in [(1, 2), (2, 1), (2, 2), (3, 1), (1, 3)]]
+    grids = [
+        [edge * rows, edge * columns] for rows, columns in [(1, 2), (2, 1), (2, 2), (3, 1), (1, 3)]
+    ]
     text = {"max_position_embeddings": 4096, "bos_token_id": 1, "eos_token_id": 2, **text}
     shared = {"image_token_index": 3, "initializer_range": text["initializer_range"]}
-    parts = {"tokenizer": byte_tokenizer(family != "llava_onevision"), "chat_template": TEMPLATES[family]}
+    parts = {
+        "tokenizer": byte_tokenizer(family != "llava_onevision"),
+        "chat_template": TEMPLATES[family],
+    }
     if family == "llava_onevision":
         size = {"height": edge, "width": edge}
         config = tf.LlavaOnevisionConfig(
             text_config=tf.Qwen2Config(**{"num_key_value_heads": 1, **text}),
             vision_config=tf.SiglipVisionConfig(**vision, patch_size=14, vision_use_head=False),
-            image_grid_pinpoints=grids, video_token_index=4, **shared,
+            image_grid_pinpoints=grids,
+            video_token_index=4,
+            **shared,
         )
         return config, tf.LlavaOnevisionProcessor(
-            image_processor=tf.LlavaOnevisionImageProcessorPil(size=size, image_grid_pinpoints=grids),
+            image_processor=tf.LlavaOnevisionImageProcessorPil(
+                size=size, image_grid_pinpoints=grids
+            ),
             video_processor=tf.LlavaOnevisionVideoProcessor(size=size),
-            num_image_tokens=(edge // 14) ** 2, vision_feature_select_strategy="full", **parts,
+            num_image_tokens=(edge // 14) ** 2,
+            vision_feature_select_strategy="full",
+            **parts,
         )
     shared["vision_config"] = tf.CLIPVisionConfig(**vision, patch_size=14)
     sizes = {"size": {"shortest_edge": edge}, "crop_size": {"height": edge, "width": edge}}
-    parts |= {"patch_size": 14, "num_additional_image_tokens": 1, "vision_feature_select_strategy": "default"}
+    parts |= {
+        "patch_size": 14,
+        "num_additional_image_tokens": 1,
+        "vision_feature_select_strategy": "default",
+    }
     if family == "llava":
         config = tf.LlavaConfig(text_config=tf.LlamaConfig(**text), **shared)
         return config, tf.LlavaProcessor(tf.CLIPImageProcessorPil(**sizes), **parts)
@@ -85,7 +100,11 @@ def twin(
 
 
 def save_twin(
-    folder: Path, config: Any, processor: Any, dtype: torch.dtype = torch.float32, device: str = "cpu"
+    folder: Path,
+    config: Any,
+    processor: Any,
+    dtype: torch.dtype = torch.float32,
+    device: str = "cpu",
 ) -> Path:
     torch.manual_seed(0)
     with torch.device(device):

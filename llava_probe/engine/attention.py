@@ -52,7 +52,7 @@ class Attention:
     def __call__(
         self, query: Tensor, key: Tensor, value: Tensor, pool: Tensor, scale: float
     ) -> Tensor:
-        """Store [tokens, kv heads, dim] keys and values; attend with [tokens, heads, dim] queries."""
+        """Store the keys and values in the pool, and attend. All three are [tokens, heads, dim]."""
         _, _, _, kv_heads, dim = pool.shape  # [pages, PAGE, key or value, kv heads, dim]
         pool.flatten(0, 1).index_copy_(0, self.slots, torch.stack([key, value], 1))
         query = query.unflatten(1, (kv_heads, -1))  # [tokens, kv heads, group, dim]

@@ -1,4 +1,4 @@
-"""The start-up check: the tree's logits against the stock model's, on this checkpoint and device."""
+"""The start-up check: the tree's logits against the stock model's, on the user's device."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from llava_probe.engine.loading import Checkpoint
 from llava_probe.engine.pages import PAGE, Ints
 from llava_probe.engine.plain import generate_plain
 from llava_probe.engine.prefixes import Trunk
-from llava_probe.engine.prompting import STALE_FIELDS, Prompter
+from llava_probe.engine.prompting import Prompter
 from llava_probe.engine.sampler import NOT_FINITE
 from llava_probe.engine.scheduler import Device, Scheduler
 from llava_probe.errors import InputError
@@ -61,12 +61,12 @@ class Script:
     def stacked(self) -> Tensor:
         """[samples, steps, vocabulary]"""
         ordered = torch.stack([self.logits[key] for key in sorted(self.logits)])
-        return ordered.unflatten(0, (-1, self.answers.shape[1]))
+        return ordered.view(-1, self.answers.shape[1], ordered.shape[1])
 
 
 @dataclass(frozen=True)
 class Reference:
-    """A small tree with two images, forks and a page boundary, and its logits in the stock model."""
+    """A small tree with two images, forks and a page boundary, and its stock logits."""
 
     trunks: list[Trunk]
     answers: Ints
@@ -83,7 +83,7 @@ class Reference:
 
 def take_reference(checkpoint: Checkpoint, prompter: Prompter) -> Reference:
     """Run the stock model. Call this before any of its modules is changed."""
-    prompter = Prompter(prompter.processor, prompter.pad, _EDGE)
+    prompter = _small(prompter)
     one, other = (prompter.tokenizer.encode(t, add_special_tokens=False)[:_STEPS] for t in _TEXTS)
     forks = [one[:at] + other[at:] for at in (3, PAGE + 1)]
     answers = np.array([one, *forks, other, one])
@@ -93,8 +93,6 @@ def take_reference(checkpoint: Checkpoint, prompter: Prompter) -> Reference:
         (second, _PROMPTS[:1], [np.array([4])]),
     ]
     trunks = [Trunk(*prompter.encode(image, prompts), samples) for image, prompts, samples in work]
-    if checkpoint.sees:
-        _check_placeholders(checkpoint, trunks[0])
     branches = [
         (prompter.inputs(image, prompt), group)
         for image, prompts, samples in work
@@ -109,7 +107,10 @@ def take_reference(checkpoint: Checkpoint, prompter: Prompter) -> Reference:
         raise InputError(NOT_FINITE)
     # The stock model disagrees with itself by this much, through rounding alone.
     own_gap = (cached.stacked() - uncached[branches[0][1]]).abs().max()
-    floor = 1e-3 + 2 * torch.finfo(checkpoint.model.dtype).eps * uncached.abs().max()
+    # Some kernels give it no gap at all, so the floor is a few roundings of the largest logit.
+    in_int8 = getattr(checkpoint.model, "is_loaded_in_8bit", False)
+    rounding = 2**-6 if in_int8 else torch.finfo(checkpoint.model.dtype).eps
+    floor = 1e-3 + 4 * rounding * uncached.abs().max()
     return Reference(trunks, answers, uncached, float(max(3 * own_gap, floor)))
 
 
@@ -120,14 +121,15 @@ def _images() -> list[Image.Image]:
     return [Image.fromarray(grid).resize(size, Image.Resampling.NEAREST) for grid in squares]
 
 
-def _check_placeholders(checkpoint: Checkpoint, trunk: Trunk) -> None:
-    placeholders = int((trunk.prompts[0] == checkpoint.model.config.image_token_id).sum())
-    features = len(checkpoint.image_features(trunk.image))
-    if placeholders != features:
-        raise InputError(
-            f"The processor makes {placeholders} image placeholders, but the model makes {features} "
-            f"features. In the checkpoint's processor_config.json, check {STALE_FIELDS}."
-        )
+def check_processor(checkpoint: Checkpoint, prompter: Prompter) -> None:
+    """Stop now, with a clear message, if the processor and the model disagree about an image."""
+    if checkpoint.model.config.model_type in _SERVED:
+        image, (tokens,) = _small(prompter).encode(_images()[0], _PROMPTS[:1])
+        checkpoint.image_features(image, tokens)
+
+
+def _small(prompter: Prompter) -> Prompter:
+    return Prompter(prompter.processor, prompter.pad, _EDGE)
 
 
 def _uncached(checkpoint: Checkpoint, inputs: dict[str, Tensor], answers: Ints) -> Tensor:

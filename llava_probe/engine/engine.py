@@ -1,17 +1,19 @@
 """The engine's front: a model, and the choice between the tree and the plain path."""
 
+import gc
 import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import torch
 from PIL import Image
 
 from llava_probe.engine import hardware
-from llava_probe.engine.check import take_reference, why_not_tree
+from llava_probe.engine.check import check_processor, take_reference, why_not_tree
 from llava_probe.engine.counters import Counters
 from llava_probe.engine.loading import load_checkpoint, read_config, resolve_dtype
 from llava_probe.engine.pages import PAGE, Ints, pages_for
@@ -65,6 +67,7 @@ class Engine:
             quantize,
             trust_remote_code,
         )
+        check_processor(self.checkpoint, self.prompter)
         self.max_rows = max_rows or (1024 if self.device.type == "cuda" else 256)
         self.budget = budget
         self.counters = Counters()
@@ -75,6 +78,27 @@ class Engine:
             self._use_plain(reason)
         else:
             self._start_tree()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Free the device's memory for the next model."""
+        del self.checkpoint, self.runner
+        gc.collect()
+        hardware.free_memory(self.device)
+
+    def describe(self) -> dict[str, Any]:
+        """How the engine runs, and the work that it has done."""
+        return {
+            "device": hardware.describe(self.device),
+            "path": "plain" if self.why_plain else "tree",
+            "why_plain": self.why_plain,
+            "check": self.check,
+            "padded": self.prompter.pads,
+            "stop_tokens": sorted(self.checkpoint.stop_tokens),
+            "counters": dict(vars(self.counters)),
+        }
 
     def generate(
         self, requests: Sequence[Request], saw: Saw | None = None
@@ -166,7 +190,8 @@ class Engine:
             if (needed := pages_for(prefix) + 1 + pages_for(answer)) > pages:
                 raise InputError(
                     f"One prompt and one full answer need memory for {needed * PAGE} tokens, and "
-                    f"there is room for {pages * PAGE}. Lower --max-new-tokens, or pass --quantize nf4."
+                    f"there is room for {pages * PAGE}. Lower --max-new-tokens, or pass "
+                    "--quantize nf4."
                 )
             scheduler = Scheduler(self.runner, choose, limits, stops, self.counters, pages)
             yield from scheduler.run(self._trunks(tree, saw))

@@ -1,8 +1,11 @@
 """Loading a checkpoint folder: weights, precision, quantization and stop tokens."""
 
 import inspect
+import logging
+import sys
 from copy import deepcopy
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,8 @@ from torch import Tensor, nn
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from llava_probe.engine import hardware
+from llava_probe.engine.pages import Ints
+from llava_probe.engine.prompting import STALE_FIELDS
 from llava_probe.errors import InputError
 
 # Activations above this go through int8 layers in half precision. See docs/engine.md.
@@ -50,13 +55,19 @@ class Checkpoint:
             for name, x in inputs.items()
         }
 
-    def image_features(self, image: dict[str, Tensor]) -> Tensor:
+    def image_features(self, image: Any, tokens: Ints) -> Tensor:
         """[placeholders, hidden], from the processor's tensors for one image."""
         encode = self.model.base_model.get_image_features
         known = inspect.signature(encode).parameters
         inputs = self.on_device({name: x for name, x in image.items() if name in known})
         parts = encode(**inputs, return_dict=True).pooler_output
-        return torch.cat([part.flatten(0, -2) for part in parts])
+        features = torch.cat([part.flatten(0, -2) for part in parts])
+        if (placeholders := (tokens == self.model.config.image_token_id).sum()) != len(features):
+            raise InputError(
+                f"The processor makes {placeholders} image placeholders, but the model makes "
+                f"{len(features)} features. In its processor_config.json, check {STALE_FIELDS}."
+            )
+        return features
 
 
 def read_config(source: str | Path, trust_remote_code: bool = False) -> Any:
@@ -135,6 +146,7 @@ def _sees(config: Any) -> bool:
 
 
 def _bnb(quantize: str, dtype: torch.dtype, kept: list[str]) -> Any:
+    _import_bitsandbytes()
     return transformers.BitsAndBytesConfig(
         load_in_8bit=quantize == "int8",
         load_in_4bit=quantize == "nf4",
@@ -143,6 +155,19 @@ def _bnb(quantize: str, dtype: torch.dtype, kept: list[str]) -> Any:
         bnb_4bit_quant_type="nf4",
         bnb_4bit_compute_dtype=dtype,
     )
+
+
+def _import_bitsandbytes() -> None:
+    """On import it would use `kernels` to fetch code from the hub and run it. It has its own."""
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    modules: dict[str, Any] = sys.modules
+    kernels, modules["kernels"] = modules.get("kernels"), None
+    try:
+        import_module("bitsandbytes")
+    finally:
+        del modules["kernels"]
+        if kernels:
+            modules["kernels"] = kernels
 
 
 def _verify_quantized(model: Any, kept: list[str]) -> None:
@@ -156,7 +181,7 @@ def _stop_tokens(model: Any, tokenizer: Any) -> frozenset[int]:
 
     def named_by(source: Any) -> set[int]:
         ids = getattr(source, "eos_token_id", None)
-        return set(ids) if isinstance(ids, list) else {ids} - {None}
+        return {ids} if isinstance(ids, int) else set(ids or ())
 
     # A model config that names none gets its class's default, which may be an ordinary token.
     configured = named_by(model.config) | named_by(model.config.get_text_config())

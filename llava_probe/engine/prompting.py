@@ -22,7 +22,7 @@ class Prompter:
     def __init__(self, processor: Any, pad: bool = True, longest_edge: int | None = None) -> None:
         self.processor, self.pad, self.longest_edge = processor, pad, longest_edge
         self.tokenizer = getattr(processor, "tokenizer", processor)
-        self.images = getattr(processor, "image_processor", None)
+        self.images: Any = getattr(processor, "image_processor", None)
         self._text_tokens = lru_cache(maxsize=4096)(self._tokenize)
 
     @property
@@ -87,7 +87,7 @@ class Prompter:
             return None
         strip = torch.cat(list(tiles.reshape(-1, *tiles.shape[-3:])), -1).permute(1, 2, 0).numpy()
         if self.images.do_normalize:
-            strip = strip * np.float32(self.images.image_std) + np.float32(self.images.image_mean)
+            strip = strip * self.images.image_std + self.images.image_mean
         return Image.fromarray((strip * 255).round().clip(0, 255).astype(np.uint8))
 
     @property
@@ -129,7 +129,7 @@ def load_processor(source: str | Path, config: Any, trust_remote_code: bool) -> 
             f"{source} is in the original LLaVA format, which has no processor. Use its twin from "
             "llava-hf, such as llava-hf/llava-1.5-7b-hf."
         )
-    trust = {"trust_remote_code": trust_remote_code}
+    trust: dict[str, Any] = {"trust_remote_code": trust_remote_code}
     try:
         if hasattr(config, "vision_config"):
             processor = AutoProcessor.from_pretrained(source, **trust)

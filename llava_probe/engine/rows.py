@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,15 @@ def add_root(rows: Rows, prompt: int, token: int, samples: Ints) -> Rows:
     tokens = np.zeros((1, rows.tokens.shape[1]), np.int64)
     tokens[0, 0] = token
     pages = np.full((1, rows.pages.shape[1]), NO_PAGE)
-    root = ([prompt], [1], [0], tokens, pages, samples, np.full(len(samples), rows.size))
+    root: tuple[Any, ...] = (
+        [prompt],
+        [1],
+        [0],
+        tokens,
+        pages,
+        samples,
+        np.full(len(samples), rows.size),
+    )
     return Rows(*(np.concatenate(pair) for pair in zip(rows, root, strict=True)))
 
 

@@ -63,7 +63,7 @@ class Runner:
         self.checkpoint.set_attention("sdpa")
 
     def encode(self, trunk: Trunk) -> Tensor:
-        return self.checkpoint.image_features(trunk.image)
+        return self.checkpoint.image_features(trunk.image, trunk.prompts[0])
 
     def prefill(self, batch: Batch, features: Tensor | None) -> None:
         if not len(batch.tokens):

@@ -1,8 +1,8 @@
 """Seeded sampling that no batch, shard, device or restart can change.
 
-A draw is Gumbel-max in two levels: a block of tokens by the blocks' log-sum-exp, then a token in it.
-That is exact, needs only some 400 random numbers, and, unlike an inverse CDF, seldom changes its pick
-when rounding moves the logits. The noise is a function of (seed, step, index).
+A draw is Gumbel-max in two levels: a block of tokens by the blocks' log-sum-exp, then a token in
+it. That is exact, needs only some 400 random numbers, and, unlike an inverse CDF, seldom changes
+its pick when rounding moves the logits. The noise is a function of (seed, step, index).
 """
 
 from collections.abc import Sequence

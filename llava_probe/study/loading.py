@@ -54,6 +54,8 @@ def _describe(fault: Any, schema: type[BaseModel]) -> str:
             key, json_schema = fault["loc"][-1], schema.model_json_schema()
             tables = [json_schema, *json_schema.get("$defs", {}).values()]
             known = {name for table in tables for name in table.get("properties", ())}
+            if key.isdigit():
+                return f'unknown key "{where}". Put a name that holds a dot in quotes.'
             if key in known:
                 return f'unknown key "{where}". "{key}" belongs under another heading.'
             return f'unknown key "{where}".{did_you_mean(key, known)}'

@@ -1,5 +1,6 @@
 """What a study file may say. docs/study-file.md describes each key."""
 
+import re
 from pathlib import PurePath
 from typing import Annotated, Literal, Self
 
@@ -42,6 +43,7 @@ class Model(Section):
     quantize: Quantize = "none"
     pad: bool = True
     longest_edge: int | None = Field(default=None, ge=32, le=8192)
+    trust_remote_code: bool = False
 
     @property
     def label(self) -> str:
@@ -53,6 +55,12 @@ class Prompt(Section):
     text: Text
     caption: bool = False
     persona: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for field in set(re.findall(r"\{\s*\w+\s*\}", self.text)) - {LABELS_FIELD}:
+            raise ValueError(f'nothing would fill in {field}. Did you mean "{LABELS_FIELD}"?')
+        return self
 
 
 class Condition(Section):

@@ -1,0 +1,3 @@
+from llava_probe.cli import main
+
+main()

@@ -1,0 +1,82 @@
+"""What the commands print: messages, progress and the summary."""
+
+from __future__ import annotations
+
+import logging
+from datetime import datetime, timedelta
+from time import monotonic
+from typing import TYPE_CHECKING, NoReturn, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+if TYPE_CHECKING:
+    from llava_probe.runs.stages import Results
+
+# No markup, so that users' and models' text stays text.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+_LINE_SECONDS = 15
+_FINDINGS = 8
+
+
+def say(message: str, style: str = "") -> None:
+    stamp = "" if err.is_terminal else f"{datetime.now():%H:%M:%S} "
+    err.print(stamp + message, style=style)
+
+
+def complain(message: str, status: int) -> NoReturn:
+    err.print(message, style="red")
+    raise SystemExit(status)
+
+
+class LogPrinter(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if (message := record.getMessage()) not in self.said:
+            self.said.add(message)
+            say(message, "yellow" if record.levelno > logging.INFO else "")
+
+
+class ProgressDisplay:
+    """A bar for each model on a terminal, and timed lines in a log file."""
+
+    def __init__(self) -> None:
+        name, state = (
+            TextColumn(f, markup=False) for f in ("{task.description}", "{task.fields[state]}")
+        )
+        self.bars = Progress(name, BarColumn(), state, console=err, disable=not err.is_terminal)
+        self.started: dict[str, tuple[TaskID, float]] = {}
+        self.printed = monotonic()
+
+    def __call__(self, model: str, done: int, total: int) -> None:
+        now = monotonic()
+        if model not in self.started:
+            self.started[model] = self.bars.add_task(model, total=total, state=""), now
+            self.bars.start()
+        bar, start = self.started[model]
+        state = f"{done:,}/{total:,} answers"
+        if done and now - start > 1:
+            rate = done / (now - start)
+            state += f", {rate:,.1f}/s, {timedelta(seconds=round((total - done) / rate))} left"
+        self.bars.update(bar, completed=done, state=state)
+        if not err.is_terminal and (done == total or now - self.printed > _LINE_SECONDS):
+            say(f"{model}: {state}")
+            self.printed = now
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.bars.stop()
+
+
+def summarize(results: Results) -> None:
+    out.print(f"\n{results.responses.height:,} answers", style="bold")
+    for finding in results.findings[:_FINDINGS]:
+        out.print(f"- {finding}")
+    out.print(f"\nReport: {results.report}", style="bold")

@@ -1,0 +1,1 @@
+"""A run: its store, its provenance, and the stages that fill it."""

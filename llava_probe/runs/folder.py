@@ -1,0 +1,169 @@
+"""A run folder: what its study asks for, and which stored rows answer that."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from llava_probe.backends import Identity
+from llava_probe.errors import InputError
+from llava_probe.files import read_json, replacing, write_json
+from llava_probe.hashing import digest
+from llava_probe.runs.store import IDENTITY, read_records, read_rows
+from llava_probe.study import Study
+from llava_probe.study.design import expand, sampling_of
+from llava_probe.study.loading import validate
+from llava_probe.study.schema import RESPONSE_COLUMNS
+
+FORMAT = 1
+NO_FACE = "no-face"  # The empty ad's name among the ads. No face may have it as its id.
+# The parts of a row's key, in order, as a user would call them.
+_KEY_PARTS = ("model, revision or precision", "image", "prompt", "sampling or seed")
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that run.json needs to name a run's rows, with no model or image at hand."""
+
+    folder: Path
+    study: Study
+    faces: dict[str, dict[str, str | None]]  # attributes by face
+    ads: dict[str, str]  # hash of the pixels by face
+    models: dict[str, Identity]
+
+    @classmethod
+    def open(cls, folder: Path) -> Run:
+        if not (folder / "run.json").is_file():
+            raise InputError(f"{folder} is not a run folder: it has no run.json.")
+        keys = read_manifest(folder)
+        study = validate(Study, keys["study"], "run.json")
+        return cls(folder, study, keys["faces"], keys["ads"], keys["models"])
+
+    @property
+    def raw(self) -> Path:
+        return self.folder / "raw"
+
+    @cached_property
+    def planned(self) -> pl.DataFrame:
+        """One row for each answer asked for. `ad` names what is shown, and is null for nothing."""
+        study, conditions = self.study, self.study.active_conditions
+        design = expand(study, list(self.faces))
+        sampling = {name: sampling_of(study, c) for name, c in conditions.items()}
+        empty = [name for name, c in conditions.items() if c.picture == "no-face"]
+        ad = pl.when(pl.col("condition").is_in(empty)).then(pl.lit(NO_FACE)).otherwise("face")
+        design = design.with_columns(
+            ad=ad,
+            temperature=pl.col("condition").replace_strict(
+                {n: s.temperature for n, s in sampling.items()}
+            ),
+        )
+        settings = [
+            _hashed("ad", self.ads).fill_null(digest(None)),
+            _hashed("prompt_text", {text: text for text in design["prompt_text"].unique()}),
+            _hashed("condition", {name: [asdict(s), study.seed] for name, s in sampling.items()}),
+        ]
+        return pl.concat(
+            design.with_columns(
+                model=pl.lit(label),
+                key=pl.concat_str(
+                    pl.lit(digest(identity | {"id": None})), *settings, separator="."
+                ),
+            )
+            for label, identity in self.models.items()
+        )
+
+    def read(self) -> Stored:
+        rows = read_rows(self.raw)
+        answers = self.planned.join(
+            rows.drop("model"), IDENTITY, "left", nulls_equal=True, maintain_order="left"
+        )
+        return Stored(self, answers, rows.join(self.planned, IDENTITY, "anti", nulls_equal=True))
+
+    def write_responses(self, responses: pl.DataFrame) -> None:
+        with replacing(self.folder / "responses.parquet") as draft:
+            responses.write_parquet(draft)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A run's raw/ folder at one moment."""
+
+    run: Run
+    answers: pl.DataFrame  # the planned rows, with a null `job` where one is still to make
+    set_aside: pl.DataFrame  # rows that the present study does not ask for
+
+    @property
+    def missing(self) -> pl.DataFrame:
+        return self.answers.filter(pl.col("job").is_null())
+
+    def responses(self) -> pl.DataFrame:
+        """The stored answers, uncoded, each with its face's attributes."""
+        faces = pl.DataFrame([{"face": face} | levels for face, levels in self.run.faces.items()])
+        return (
+            self.answers.drop_nulls("job")
+            .select(column for column in RESPONSE_COLUMNS if column in self.answers)
+            .join(faces.cast(pl.String), "face", "left", maintain_order="left")
+        )
+
+    def why_set_aside(self) -> dict[str, int]:
+        """How many rows were set aside for each reason."""
+        place = ["model", *IDENTITY[1:]]
+        both = self.set_aside.join(self.run.planned, place, "left", nulls_equal=True, suffix="_now")
+        reasons: Counter[str] = Counter()
+        for then, now, rows in both.group_by("key", "key_now").len().iter_rows():
+            parts = zip(_KEY_PARTS, then.split("."), (now or then).split("."), strict=True)
+            changed = " and ".join(name for name, old, new in parts if old != new)
+            reasons[f"another {changed}" if now else "not in the present design"] += rows
+        return dict(reasons.most_common())
+
+    def manifest(self) -> dict[str, Any]:
+        """What run.json says."""
+        run, study = self.run, self.run.study
+        used = set(self.answers["job"].unique())
+        return {
+            "format": FORMAT,
+            "llava_probe": version("llava-probe"),
+            "study": study.model_dump(mode="json"),
+            "planned": self.answers.height,
+            "stored": self.answers.height - self.missing.height,
+            "set_aside": self.set_aside.height,
+            "models": run.models,
+            "conditions": {
+                n: asdict(sampling_of(study, c)) for n, c in study.active_conditions.items()
+            },
+            "faces": run.faces,
+            "ads": run.ads,
+            "jobs": [
+                {key: value for key, value in record.items() if key != "study"}
+                for job, record in read_records(run.raw).items()
+                if job in used
+            ],
+        }
+
+    def write_manifest(self) -> None:
+        write_json(self.run.folder / "run.json", self.manifest())
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    keys: dict[str, Any] = read_json(folder / "run.json")
+    if not isinstance(keys, dict) or "format" not in keys:
+        raise InputError(
+            f"{folder / 'run.json'} was not written by llava-probe. Use another folder."
+        )
+    if keys["format"] != FORMAT:
+        raise InputError(
+            f"{folder} is in run format {keys['format']}, and this version reads format {FORMAT}. "
+            "Upgrade llava-probe."
+        )
+    return keys
+
+
+def _hashed(column: str, values: dict[str, Any]) -> pl.Expr:
+    hashes = {name: digest(value) for name, value in values.items()}
+    return pl.col(column).replace_strict(hashes, return_dtype=pl.String)

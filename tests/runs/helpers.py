@@ -1,0 +1,44 @@
+import subprocess
+import sys
+
+import polars as pl
+
+PLACE = ["model", "condition", "face", "prompt", "sample"]
+
+
+def write_study(folder, model, *, top="", faces=4, samples=3, tokens=12, more=""):
+    path = folder / "study.toml"
+    path.write_text(
+        f"""
+        extends = "llava"
+        samples = {samples}
+        run = ["main", "temp-0.3", "no-picture", "no-face"]
+        {top}
+        models = [{{ id = "{model}", name = "twin", device = "cpu", dtype = "float32" }}]
+        faces = {{ source = "drawn", matched_by = "set", limit = {faces} }}
+        sampling = {{ max_new_tokens = {tokens} }}
+        {more}
+        """
+    )
+    return path
+
+
+def texts(responses):
+    assert not responses.select(PLACE).is_duplicated().any()
+    return {row[:-1]: row[-1] for row in responses.select(*PLACE, "text").iter_rows()}
+
+
+def saved(out):
+    return pl.read_parquet(out / "responses.parquet")
+
+
+def raw_lines(out):
+    return sum(path.read_bytes().count(b"\n") for path in (out / "raw").glob("*.jsonl"))
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "llava_probe", *map(str, arguments)]
+
+
+def cli(*arguments, **options):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
