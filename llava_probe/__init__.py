@@ -10,13 +10,26 @@ from typing import TYPE_CHECKING
 from llava_probe.errors import InputError
 
 if TYPE_CHECKING:
-    from llava_probe.runs.stages import Results, analyze, code, generate, run
+    from llava_probe.runs.coding import code
+    from llava_probe.runs.results import Results, analyze
+    from llava_probe.runs.stages import generate, run
     from llava_probe.study import Study, load_study
+
+_HOMES = {
+    "runs.stages": ("run", "generate"),
+    "runs.planning": ("plan", "fetch"),
+    "runs.status": ("status",),
+    "runs.coding": ("code",),
+    "runs.audit": ("audit",),
+    "runs.results": ("analyze", "Results"),
+    "study": ("Study", "load_study"),
+}
 
 __all__ = ["InputError", "Results", "Study", "analyze", "code", "generate", "load_study", "run"]
 
 
 def __getattr__(name: str) -> object:
-    if name not in __all__:
-        raise AttributeError(name)
-    return getattr(import_module("llava_probe.runs.stages"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"llava_probe.{module}"), name)
+    raise AttributeError(name)

@@ -1,11 +1,14 @@
 """Where answers come from: requests in, completions out."""
 
+from pathlib import Path
+
 from llava_probe.backends.local import LocalBackend
 from llava_probe.backends.protocol import Backend, Identity
-from llava_probe.study.schema import Model
+from llava_probe.study.models import Model
 
 __all__ = ["Backend", "Identity", "backend_for"]
 
 
-def backend_for(model: Model, max_rows: int | None = None) -> Backend:
+def backend_for(model: Model, scratch: Path, max_rows: int | None = None) -> Backend:
+    """`scratch` is a folder in which a backend may keep what it needs to resume."""
     return LocalBackend(model, max_rows)

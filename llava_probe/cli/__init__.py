@@ -9,7 +9,7 @@ from types import FrameType
 
 import typer
 
-from llava_probe.cli import stages
+from llava_probe.cli import analysis, coding, stages
 from llava_probe.cli.terminal import LogPrinter, complain
 from llava_probe.errors import InputError
 
@@ -21,8 +21,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (stages.run, stages.generate, stages.code, stages.analyze):
-    app.command()(command)
+for module in (stages, coding, analysis):
+    app.add_typer(module.commands)
 
 
 class Stopped(BaseException):

@@ -62,3 +62,8 @@ def with_job_options(command: Callable[[dict[str, Any]], None]) -> Callable[...,
 
     parsed.__name__, parsed.__doc__ = command.__name__, command.__doc__
     return parsed
+
+
+def require_out(source: Path, out: Path | None, what: str) -> None:
+    if out is None and source.is_file():
+        raise InputError(f"Say where the result goes, with --out {what}.")

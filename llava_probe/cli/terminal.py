@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 if TYPE_CHECKING:
-    from llava_probe.runs.stages import Results
+    from llava_probe.runs.results import Results
 
 # No markup, so that users' and models' text stays text.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

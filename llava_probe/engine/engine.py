@@ -83,6 +83,9 @@ class Engine:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         """Free the device's memory for the next model."""
         del self.checkpoint, self.runner
         gc.collect()

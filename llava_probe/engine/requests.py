@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import TypedDict
 
 from PIL import Image
 
@@ -50,12 +51,24 @@ class Sampling:
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One answer to draw. Its 64-bit seed alone decides its randomness."""
+    """One answer to draw. Its 64-bit seed alone decides its randomness.
+
+    With `forced`, nothing is drawn: the completion gives the probability of that whole answer.
+    """
 
     picture: Picture | None
     prompt: str
     seed: int
     sampling: Sampling = Sampling()
+    forced: str | None = None
+
+
+class Receipt(TypedDict):
+    """What a server says about an answer."""
+
+    answered_by: str | None
+    fingerprint: str | None
+    usage: str | None  # JSON
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +76,9 @@ class Completion:
     index: int  # of its request
     text: str
     tokens: int  # drawn, counting the stop token
-    finish_reason: str  # "stop" or "length"
+    finish_reason: str  # "stop" or "length"; from an API also "refusal" or "content_filter"
+    probability: float | None = None  # of a forced answer
+    receipt: Receipt | None = None
 
 
 # Picture, then prompt, then the indices of the requests that share both.

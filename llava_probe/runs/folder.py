@@ -111,6 +111,9 @@ class Stored:
             .join(faces.cast(pl.String), "face", "left", maintain_order="left")
         )
 
+    def forced(self) -> pl.DataFrame | None:
+        return None
+
     def why_set_aside(self) -> dict[str, int]:
         """How many rows were set aside for each reason."""
         place = ["model", *IDENTITY[1:]]

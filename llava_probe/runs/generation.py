@@ -16,7 +16,7 @@ from llava_probe.files import replacing
 from llava_probe.runs.folder import Run
 from llava_probe.runs.store import IDENTITY, Writer
 from llava_probe.study.design import sample_seed, sampling_of
-from llava_probe.study.schema import Model
+from llava_probe.study.models import Model
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,11 @@ def answer(
     progress: Progress,
 ) -> None:
     """Make and store one model's missing answers."""
-    study, identity, backend = run.study, run.models[model.label], backend_for(model, max_rows)
+    study, identity, backend = (
+        run.study,
+        run.models[model.label],
+        backend_for(model, run.raw, max_rows),
+    )
     sampling = {name: sampling_of(study, c) for name, c in study.active_conditions.items()}
     places = missing.select("model", *IDENTITY)
     requests = [
@@ -74,6 +78,7 @@ def answer(
 
     done = 0
     with (
+        closing(backend),
         Writer(run.raw, record) as writer,
         closing(backend.generate(identity, requests, saw)) as batches,
     ):

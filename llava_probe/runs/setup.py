@@ -15,8 +15,8 @@ from llava_probe.hashing import digest
 from llava_probe.runs.folder import NO_FACE
 from llava_probe.stimuli import Face, load_faces, render_ad
 from llava_probe.study import Study
+from llava_probe.study.models import Model
 from llava_probe.study.options import Options, with_options
-from llava_probe.study.schema import Model
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ def _ad(study: Study, face: Face | None) -> Image.Image:
 
 def settle(raw: Path, model: Model) -> Identity:
     """A model's identity. What is chosen automatically is fixed by the first job to choose it."""
-    backend = backend_for(model)
+    backend = backend_for(model, raw)
     pin = raw / "pins" / f"{digest(model.id, model.revision)}.json"
     if not pin.exists():
         write_json(pin, backend.identify({}), overwrite=False)

@@ -13,6 +13,7 @@ from llava_probe.study.schema import Study
 from llava_probe.study.stimuli import BUILT_IN_FACES, DATASET_PREFIX
 
 PAPER = "llava"
+Source = Study | str | Path  # a study, its file, or a built-in name
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries configs/ inside the package; in a clone it stands beside it.
 _CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
@@ -25,6 +26,10 @@ def load_study(source: str | Path) -> Study:
     path = _locate(str(source), Path())
     keys = {"name": re.sub(r"[^\w.-]+", "-", path.stem).lstrip(".-")} | _read_with_bases(path, ())
     return validate(Study, keys, path.name)
+
+
+def as_study(source: Source) -> Study:
+    return source if isinstance(source, Study) else load_study(source)
 
 
 def read_toml(path: Path) -> dict[str, Any]:

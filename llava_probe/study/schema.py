@@ -1,18 +1,17 @@
 """What a study file may say. docs/study-file.md describes each key."""
 
 import re
-from pathlib import PurePath
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from llava_probe.study.analysis import Analysis
 from llava_probe.study.base import Name, Section, Text, require_distinct, require_known
+from llava_probe.study.coding import Coding
+from llava_probe.study.models import Model
 from llava_probe.study.stimuli import Ad, Faces
 
 Temperature = Annotated[float, Field(ge=0, le=100)]
-Dtype = Literal["auto", "float32", "float16", "bfloat16"]
-Quantize = Literal["none", "int8", "nf4"]
 
 LABELS_FIELD = "{labels}"
 NON_LABELS = ("refused", "ambiguous", "no_label", "truncated")
@@ -32,23 +31,6 @@ RESPONSE_COLUMNS = (
     "score",
 )
 CODER_COLUMNS = ("coder", "evidence")
-
-
-class Model(Section):
-    id: Text
-    name: Text | None = None
-    revision: Text | None = None
-    device: Text = "auto"
-    dtype: Dtype = "auto"
-    quantize: Quantize = "none"
-    pad: bool = True
-    longest_edge: int | None = Field(default=None, ge=32, le=8192)
-    trust_remote_code: bool = False
-
-    @property
-    def label(self) -> str:
-        """What the `model` column says."""
-        return self.name or PurePath(self.id).name
 
 
 class Prompt(Section):
@@ -122,6 +104,7 @@ class Study(Section):
     prompts: dict[Name, Prompt] = Field(min_length=1)
     sampling: Sampling = Sampling()
     conditions: dict[Name, Condition] = Field(default={"main": Condition()}, min_length=1)
+    coding: Coding = Coding()
     analysis: Analysis = Analysis()
 
     @model_validator(mode="after")
