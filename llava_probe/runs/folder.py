@@ -15,7 +15,7 @@ from llava_probe.backends import Identity
 from llava_probe.errors import InputError
 from llava_probe.files import read_json, replacing, write_json
 from llava_probe.hashing import digest
-from llava_probe.runs.store import IDENTITY, read_records, read_rows
+from llava_probe.runs.store import IDENTITY, SCHEMA, read_records, read_rows
 from llava_probe.study import Study
 from llava_probe.study.design import expand, sampling_of
 from llava_probe.study.loading import validate
@@ -79,7 +79,7 @@ class Run:
         )
 
     def read(self) -> Stored:
-        rows = read_rows(self.raw)
+        rows = read_rows(self.raw, SCHEMA, IDENTITY)
         answers = self.planned.join(
             rows.drop("model"), IDENTITY, "left", nulls_equal=True, maintain_order="left"
         )

@@ -8,7 +8,7 @@ import json
 import logging
 import os
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from time import monotonic
@@ -48,11 +48,11 @@ _SEAL = len(_sealed(b""))
 
 
 class Writer:
-    """One job's files. Nothing is created until there is a row to keep."""
+    """One job's files in raw/ or a folder of it. Nothing is created until there is a row."""
 
-    def __init__(self, raw: Path, record: Callable[[], dict[str, Any]]) -> None:
+    def __init__(self, folder: Path, record: Callable[[], dict[str, Any]]) -> None:
         self.started = datetime.now(UTC)
-        self.path = raw / f"{self.started:%Y%m%dT%H%M%S%f}-{uuid4().hex[:8]}.jsonl"
+        self.path = folder / f"{self.started:%Y%m%dT%H%M%S%f}-{uuid4().hex[:8]}.jsonl"
         self.record = record
         self.file: BinaryIO | None = None
         self.synced = monotonic()
@@ -83,27 +83,27 @@ class Writer:
         write_json(self.path.with_suffix(".json"), {"started": started} | self.record())
 
 
-def read_rows(raw: Path) -> pl.DataFrame:
-    """Every sound row, once, with the `job` that wrote it first."""
-    jobs = [_read_file(path) for path in sorted(raw.glob("*.jsonl"))]
-    none = pl.DataFrame(schema={**SCHEMA, "job": pl.String})
-    return pl.concat([none, *jobs]).unique(IDENTITY, keep="first", maintain_order=True)
+def read_rows(folder: Path, schema: pl.Schema, identity: Sequence[str]) -> pl.DataFrame:
+    """Every sound row, once for each `identity`, with the `job` that wrote it first."""
+    jobs = [_read_file(path, schema) for path in sorted(folder.glob("*.jsonl"))]
+    none = pl.DataFrame(schema={**schema, "job": pl.String})
+    return pl.concat([none, *jobs]).unique(identity, keep="first", maintain_order=True)
 
 
-def read_records(raw: Path) -> dict[str, dict[str, Any]]:
+def read_records(folder: Path) -> dict[str, dict[str, Any]]:
     """How each job ran, oldest first."""
-    return {path.stem: read_json(path) for path in sorted(raw.glob("[!.]*.json"))}
+    return {path.stem: read_json(path) for path in sorted(folder.glob("[!.]*.json"))}
 
 
-def _read_file(path: Path) -> pl.DataFrame:
+def _read_file(path: Path, schema: pl.Schema) -> pl.DataFrame:
     *lines, _torn = path.read_bytes().split(b"\n")
     sound = [line for line in lines if line == _sealed(line[:-_SEAL])]
     if len(sound) < len(lines):
         log.warning(
-            "raw/%s has damaged lines (%d). They are ignored, and running the study makes their "
+            "%s has damaged lines (%d). They are ignored, and running the study makes their "
             "answers again.",
-            path.name,
+            path,
             len(lines) - len(sound),
         )
-    rows = pl.read_ndjson(b"\n".join(sound), schema=SCHEMA) if sound else SCHEMA.to_frame()
+    rows = pl.read_ndjson(b"\n".join(sound), schema=schema) if sound else schema.to_frame()
     return rows.with_columns(job=pl.lit(path.stem))

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from llava_probe.runs.store import Writer, read_rows
+from llava_probe.runs.store import IDENTITY, SCHEMA, Writer, read_rows
 
 
 def row(sample, text):
@@ -14,8 +14,8 @@ def test_a_file_cut_anywhere_gives_back_exactly_its_whole_lines(tmp_path_factory
     raw = tmp_path_factory.mktemp("raw")
     with Writer(raw, dict) as writer:
         writer.append(row(sample, text) for sample, text in enumerate(answers))
-    assert read_rows(raw)["text"].to_list() == answers
+    assert read_rows(raw, SCHEMA, IDENTITY)["text"].to_list() == answers
     whole = writer.path.read_bytes()
     kept = whole[: int(cut * len(whole))]
     writer.path.write_bytes(kept)
-    assert read_rows(raw)["text"].to_list() == answers[: kept.count(b"\n")]
+    assert read_rows(raw, SCHEMA, IDENTITY)["text"].to_list() == answers[: kept.count(b"\n")]
