@@ -12,7 +12,7 @@ from PIL import Image
 from llava_probe.backends.checkpoints import locate, revision_of
 from llava_probe.backends.protocol import Identity
 from llava_probe.engine import Completion, Picture, Request
-from llava_probe.study.models import Model
+from llava_probe.study.models import LocalModel
 
 if TYPE_CHECKING:
     from llava_probe.engine import Engine
@@ -25,7 +25,7 @@ _LIBRARIES = ("torch", "transformers", "accelerate", "bitsandbytes", "numpy", "p
 class LocalBackend:
     forces = True
 
-    def __init__(self, model: Model, max_rows: int | None) -> None:
+    def __init__(self, model: LocalModel, max_rows: int | None) -> None:
         self.model, self.max_rows = model, max_rows
         self._engine: Engine | None = None
         self._provenance: dict[str, Any] = {}
