@@ -30,7 +30,6 @@ class Attention:
     """A batch's attention: planned once on the host, then called for each layer."""
 
     def __init__(self, batch: Batch, group: int, device: torch.device, dtype: torch.dtype) -> None:
-        self.slots = torch.from_numpy(batch.slots).to(device)
         self.blocks = []
         # Where each token's partial result lies among the blocks' results. 0 stands for none.
         result = np.zeros((len(batch.segments), len(batch.tokens)), np.int64)
@@ -49,12 +48,9 @@ class Attention:
                 self.blocks.append(_Block(*(part.to(device) for part in parts)))
         self.result, self.results = torch.from_numpy(result).to(device), results
 
-    def __call__(
-        self, query: Tensor, key: Tensor, value: Tensor, pool: Tensor, scale: float
-    ) -> Tensor:
-        """Store the keys and values in the pool, and attend. All three are [tokens, heads, dim]."""
+    def __call__(self, query: Tensor, pool: Tensor, scale: float) -> Tensor:
+        """[tokens, heads, dim], from queries of that shape whose own keys are in the pool."""
         _, _, _, kv_heads, dim = pool.shape  # [pages, PAGE, key or value, kv heads, dim]
-        pool.flatten(0, 1).index_copy_(0, self.slots, torch.stack([key, value], 1))
         query = query.unflatten(1, (kv_heads, -1))  # [tokens, kv heads, group, dim]
         outs = query.new_zeros(self.results, *query.shape[1:])
         weights = query.new_full(outs.shape[:-1], -torch.inf, dtype=torch.float32)

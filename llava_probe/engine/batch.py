@@ -50,6 +50,16 @@ class Batch(NamedTuple):
         segments = tuple(Segment(s.pages, s.span[cut], s.visible[cut]) for s in self.segments)
         return Batch(self.tokens[cut], self.positions[cut], self.slots[cut], segments)
 
+    def padded(self, size: int) -> Batch:
+        """With idle tokens added, which read nothing and write to the page that is never lent."""
+        more = (0, size - len(self.tokens))
+        segments = tuple(
+            Segment(s.pages, np.pad(s.span, more, "edge"), np.pad(s.visible, more))
+            for s in self.segments
+        )
+        tokens, positions, slots = (np.pad(column, more) for column in self[:3])
+        return Batch(tokens, positions, slots, segments)
+
 
 def ranges(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
     """The ranges laid end to end: which range each number is from, and the number."""

@@ -5,6 +5,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from llava_probe.engine.prefixes import Trunk
 from llava_probe.engine.prompting import Prompter, load_processor
 from llava_probe.engine.requests import Completion, Picture, Request, Tree, as_tree
 from llava_probe.engine.runner import Runner
-from llava_probe.engine.sampler import Sampler
+from llava_probe.engine.samples import Samples
 from llava_probe.engine.scheduler import Answer, Choose, Scheduler
 from llava_probe.errors import InputError
 
@@ -110,24 +111,24 @@ class Engine:
         pending = dict(enumerate(requests))
         while pending:
             indices, remaining = list(pending), list(pending.values())
-            limits = np.array([request.sampling.max_new_tokens for request in remaining])
             stops = self.checkpoint.stop_tokens
+            samples = Samples(remaining, self.prompter, stops)
             try:
                 for answers in self._walk(
-                    as_tree(remaining), Sampler(remaining), limits, stops, saw
+                    as_tree(samples.requests), samples.choose, samples.limits, stops, saw
                 ):
-                    for answer in answers:
-                        del pending[indices[answer.sample]]
-                    yield [self._completion(indices[sample], tokens) for sample, tokens in answers]
+                    done = [
+                        replace(c, index=indices[c.index])
+                        for c in map(samples.complete, answers)
+                        if c
+                    ]
+                    for completion in done:
+                        del pending[completion.index]
+                    yield done
             except torch.OutOfMemoryError:
                 pass  # Shrink outside the handler, whose traceback holds the failed step's tensors.
             if pending:
                 self._shrink()
-
-    def _completion(self, index: int, tokens: list[int]) -> Completion:
-        stopped = tokens[-1] in self.checkpoint.stop_tokens
-        text = self.prompter.decode(tokens[:-1] if stopped else tokens)
-        return Completion(index, text, len(tokens), "stop" if stopped else "length")
 
     @torch.inference_mode()
     def _start_tree(self) -> None:

@@ -1,5 +1,6 @@
 """Choosing a device and a precision, and sharing out the device's memory."""
 
+import numpy as np
 import torch
 from accelerate.utils import get_max_memory
 
@@ -38,6 +39,14 @@ def choose_dtype(device: torch.device, stored: torch.dtype | None) -> torch.dtyp
 
 def describe(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def send(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    """Copy to the device, without waiting for a GPU's queue to drain."""
+    tensor = torch.from_numpy(array)
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
 
 
 def free_memory(device: torch.device) -> int:

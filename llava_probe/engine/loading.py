@@ -46,6 +46,10 @@ class Checkpoint:
         dim = getattr(config, "head_dim", None) or config.hidden_size // heads
         return heads, getattr(config, "num_key_value_heads", None) or heads, dim
 
+    @property
+    def layer_devices(self) -> list[torch.device]:
+        return [next(layer.parameters()).device for layer in self.model.get_decoder().layers]
+
     def set_attention(self, name: str) -> None:
         self.model.set_attn_implementation({"text_config": name} if self.sees else name)
 

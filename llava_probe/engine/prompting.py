@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -79,6 +80,23 @@ class Prompter:
             tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
         return text.strip()
+
+    def spellings(self, answer: str) -> list[tuple[int, ...]]:
+        """The tokens of each way to write an answer, as they would follow the chat template."""
+        self.check(answer, with_image=False)
+        chat = self._chat("?", with_image=False)
+        before = self.tokenizer.encode(chat, add_special_tokens=False)
+        spelled = set()
+        for space, text in product(["", " "], [answer, answer[:1].upper() + answer[1:]]):
+            tokens = self.tokenizer.encode(chat + space + text, add_special_tokens=False)
+            if tokens[: len(before)] != before:  # It merged with the template's last token.
+                tokens = before + self.tokenizer.encode(space + text, add_special_tokens=False)
+            spelled.add(tuple(tokens[len(before) :]))
+        return sorted(spelled)
+
+    def starting_with(self, starts: tuple[str, ...]) -> list[int]:
+        texts = self.tokenizer.batch_decode([[token] for token in range(len(self.tokenizer))])
+        return [token for token, text in enumerate(texts) if text.startswith(starts)]
 
     def view(self, pixels: dict[str, Tensor]) -> Image.Image | None:
         """What the vision tower is given: its tiles, side by side. None if it takes no tiles."""

@@ -1,6 +1,6 @@
 """Runs batches through transformers' own modules, with our attention over a pool of pages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -10,11 +10,16 @@ from transformers import AttentionInterface
 
 from llava_probe.engine.attention import Attention
 from llava_probe.engine.batch import Batch
+from llava_probe.engine.graphs import Graphs, bucket
+from llava_probe.engine.hardware import send
 from llava_probe.engine.loading import Checkpoint
 from llava_probe.engine.pages import PAGE, Ints
 from llava_probe.engine.prefixes import Trunk
 
 _CHUNK = 2048  # tokens in one forward pass, which bounds scratch memory
+
+# For each card: its tokens' slots, and (queries, pool, scale) -> their attention.
+Plans = dict[torch.device, tuple[Tensor, Callable[[Tensor, Tensor, float], Tensor]]]
 
 
 def _tree_attention(
@@ -25,11 +30,13 @@ def _tree_attention(
     _mask: None,
     *,
     scaling: float,
-    attend: Callable[..., Tensor],
+    plans: Plans,
     **_: Any,
 ) -> tuple[Tensor, None]:
+    slots, attend = plans[query.device]
     query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))  # [tokens, heads, dim]
-    return attend(query, key, value, module.pool, scaling)[None], None
+    module.pool.flatten(0, 1).index_copy_(0, slots, torch.stack([key, value], 1))
+    return attend(query, module.pool, scaling)[None], None
 
 
 AttentionInterface.register("tree", _tree_attention)
@@ -38,28 +45,31 @@ AttentionInterface.register("tree", _tree_attention)
 class Runner:
     """The scheduler's `Device`, for a real model."""
 
-    def __init__(self, checkpoint: Checkpoint, pages: int, max_rows: int) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, pages: int, max_rows: int, speedups: Collection[str] = ()
+    ) -> None:
         self.checkpoint, self.pages, self.max_rows = checkpoint, pages, max_rows
         self.model = checkpoint.model
         self.decoder = self.model.get_decoder()
         self.embed = self.model.get_input_embeddings()
         self.head = self.model.get_output_embeddings()
         self.device = self.embed.weight.device
+        self.kernel = "kernel" in speedups
+        self.graphs = Graphs(self.device) if "graphs" in speedups else None
         heads, kv_heads, dim = checkpoint.attention_shape
         self.group = heads // kv_heads
-        self.pools = []
-        for layer in self.decoder.layers:
-            # On the layer itself, so that it lies on whichever card the layer does.
-            shape = (pages + 1, PAGE, 2, kv_heads, dim)
-            layer.self_attn.pool = _zeros(shape, self.model.dtype, next(layer.parameters()).device)
-            self.pools.append(layer.self_attn.pool)
+        shape = (pages + 1, PAGE, 2, kv_heads, dim)
+        self.pools = [_zeros(shape, self.model.dtype, card) for card in checkpoint.layer_devices]
+        self.cards = set(checkpoint.layer_devices)
+        for layer, pool in zip(self.decoder.layers, self.pools, strict=True):
+            layer.self_attn.pool = pool
         checkpoint.set_attention("tree")
 
     def close(self) -> None:
         """Free the pool, and give the model its own attention back."""
-        self.pools.clear()
+        self.pools, self.graphs = [], None
         for layer in self.decoder.layers:
-            del layer.self_attn.pool
+            layer.self_attn.pool = None
         self.checkpoint.set_attention("sdpa")
 
     def encode(self, trunk: Trunk) -> Tensor:
@@ -68,47 +78,67 @@ class Runner:
     def prefill(self, batch: Batch, features: Tensor | None) -> None:
         if not len(batch.tokens):
             return
-        embeds = self.embed(self._send(batch.tokens))
+        embeds = self.embed(send(batch.tokens, self.device))
         if features is not None:
             places = np.flatnonzero(batch.tokens == self.model.config.image_token_id)
             # The image's tokens lie in the shared part, or in each prompt if text comes first.
-            embeds[self._send(places)] = features[np.arange(len(places)) % len(features)].to(embeds)
+            features = features.to(embeds).repeat(len(places) // len(features), 1)
+            embeds[send(places, self.device)] = features
         self._forward(batch, embeds)
 
     def decode(self, batch: Batch, last: Ints) -> Tensor:
-        hidden = self._forward(batch, self.embed(self._send(batch.tokens)))
-        logits: Tensor = self.head(hidden[self._send(last, hidden.device)])
+        if self.graphs and len(batch.tokens) == len(last):
+            from llava_probe.engine.kernel import pack
+
+            batch = batch.padded(bucket(len(last)))
+            inputs = np.concatenate([*batch[:3], pack(batch, self.group)])
+            hidden = self.graphs.run(self._packed_step, inputs, len(batch.tokens))[: len(last)]
+        else:
+            hidden = self._forward(batch, self.embed(send(batch.tokens, self.device)))
+            hidden = hidden[send(last, hidden.device)]
+        logits: Tensor = self.head(hidden)
         return logits
 
     def copy(self, source: Ints, target: Ints) -> None:
-        moves = np.stack([source, target])
-        on = {device: self._send(moves, device) for device in {pool.device for pool in self.pools}}
+        moves = {card: send(np.stack([source, target]), card).unbind() for card in self.cards}
         for pool in self.pools:
-            slots, (sources, targets) = pool.flatten(0, 1), on[pool.device]
+            slots, (sources, targets) = pool.flatten(0, 1), moves[pool.device]
             slots.index_copy_(0, targets, slots.index_select(0, sources))
 
     def _forward(self, batch: Batch, embeds: Tensor) -> Tensor:
-        hidden = [
-            self._layers(batch.part(start, start + _CHUNK), embeds[start : start + _CHUNK])
-            for start in range(0, len(embeds), _CHUNK)
-        ]
+        hidden = []
+        for start in range(0, len(embeds), _CHUNK):
+            part = batch.part(start, start + _CHUNK)
+            # accelerate moves no tensors inside a custom keyword, so each card has its own plan.
+            plans = {
+                card: (send(part.slots, card), self._attention(part, card)) for card in self.cards
+            }
+            positions = send(part.positions, self.device)
+            hidden.append(self._layers(embeds[start : start + _CHUNK], positions, plans))
         return torch.cat(hidden)
 
-    def _layers(self, batch: Batch, embeds: Tensor) -> Tensor:
-        # accelerate moves no tensors inside a custom keyword, so each card has its own plan.
-        devices = {pool.device for pool in self.pools}
-        plans = {device: Attention(batch, self.group, device, embeds.dtype) for device in devices}
+    def _attention(
+        self, batch: Batch, card: torch.device
+    ) -> Callable[[Tensor, Tensor, float], Tensor]:
+        if not self.kernel:
+            return Attention(batch, self.group, card, self.model.dtype)
+        from llava_probe.engine.kernel import KernelAttention, pack
+
+        return KernelAttention(send(pack(batch, self.group), card), len(batch.segments))
+
+    def _packed_step(self, inputs: Tensor, size: int) -> Tensor:
+        from llava_probe.engine.kernel import KernelAttention
+
+        tokens, positions, slots = inputs[: 3 * size].view(3, size)
+        plans: Plans = {self.device: (slots, KernelAttention(inputs[3 * size :], 3))}
+        return self._layers(self.embed(tokens), positions, plans)
+
+    def _layers(self, embeds: Tensor, positions: Tensor, plans: Plans) -> Tensor:
         output = self.decoder(
-            inputs_embeds=embeds[None],
-            position_ids=self._send(batch.positions)[None],
-            use_cache=False,
-            attend=lambda query, *rest: plans[query.device](query, *rest),
+            inputs_embeds=embeds[None], position_ids=positions[None], use_cache=False, plans=plans
         )
         hidden: Tensor = output.last_hidden_state[0]
         return hidden
-
-    def _send(self, array: Ints, device: torch.device | None = None) -> Tensor:
-        return torch.from_numpy(array).to(device or self.device, non_blocking=True)
 
 
 def _zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:

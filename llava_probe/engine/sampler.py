@@ -10,10 +10,10 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from llava_probe.engine.hardware import send
 from llava_probe.engine.pages import Ints
-from llava_probe.engine.requests import Request
+from llava_probe.engine.requests import Request, Sampling
 from llava_probe.errors import InputError
 
 BLOCK = 256
@@ -44,60 +44,77 @@ def gumbel(seeds: Tensor, steps: Tensor, count: int) -> Tensor:
     return -(-((bits.float() + 0.5) / (1 << 23)).log()).log()
 
 
-def block_scores(blocks: Tensor, temperature: Tensor) -> Tensor:
-    """T × log-sum-exp(logits / T) of [rows, blocks, BLOCK], which at T = 0 is the maximum."""
-    blocks = blocks.float()
+def block_scores(logits: Tensor, floor: Tensor | None, temperature: Tensor) -> Tensor:
+    """T × log-sum-exp(logits / T) for each block of each row. At T = 0 that is the maximum."""
+    rows, vocabulary = logits.shape
+    padded = logits.new_empty(rows, vocabulary + -vocabulary % BLOCK, dtype=torch.float32)
+    padded[:, :vocabulary], padded[:, vocabulary:] = logits, -torch.inf
+    if floor is not None:
+        padded.masked_fill_(padded < floor, -torch.inf)
+    blocks = padded.view(rows, -1, BLOCK)
     top = blocks.amax(-1)
-    shifted = blocks - top.clamp(min=-1e30)[..., None]
-    mass = (shifted * (1 / temperature.clamp(min=1e-20))[:, None, None]).exp().sum(-1)
-    return top + temperature[:, None] * mass.clamp(min=1).log()
+    blocks.sub_(top.clamp(min=-1e30)[..., None]).mul_(1 / temperature.clamp(min=1e-20)[..., None])
+    # Clamped, because a CPU is slow to underflow.
+    return top + temperature * blocks.clamp_(min=-80).exp_().sum(-1).log()
 
 
-def truncate(logits: Tensor, temperature: float, top_k: int, top_p: float) -> Tensor:
-    """Drop the tokens outside the top k, and then those outside the top p of what is left."""
-    ranked = logits.float().topk(min(top_k or logits.shape[1], logits.shape[1])).values
-    if top_p < 1:
-        mass = ((ranked - ranked[:, :1]) / temperature).softmax(-1)
-        ranked = ranked.masked_fill(mass.cumsum(-1) - mass >= top_p, torch.inf)
-    return logits.masked_fill(logits < ranked.amin(-1, keepdim=True), -torch.inf)
+def least_kept(logits: Tensor, sampling: Sampling) -> Tensor:
+    """Each row's smallest logit that is in the top k, and then in the top p of those."""
+    ranked = logits.float().topk(min(sampling.top_k or logits.shape[1], logits.shape[1])).values
+    if sampling.top_p < 1:
+        mass = ((ranked - ranked[:, :1]) / sampling.temperature).softmax(-1)
+        ranked = ranked.masked_fill(mass.cumsum(-1) - mass >= sampling.top_p, torch.inf)
+    return ranked.amin(-1, keepdim=True)
 
 
 class Sampler:
-    """Draws the next token of each of some requests."""
+    """Draws the next token of each of some requests, on the device, with one wait for it."""
 
     def __init__(self, requests: Sequence[Request]) -> None:
         self.seeds = np.array([r.seed % (1 << 64) for r in requests], np.uint64).view(np.int64)
         numbers = {s: i for i, s in enumerate(dict.fromkeys(r.sampling for r in requests))}
         self.settings = list(numbers)
         self.setting = np.array([numbers[request.sampling] for request in requests])
-        self.temperatures = np.array([s.temperature for s in self.settings], np.float32)
+        self.temperatures = np.array([[s.temperature] for s in self.settings], np.float32)
 
     def __call__(self, logits: Tensor, rows: Ints, samples: Ints, steps: Ints) -> Ints:
-        def send(array: np.ndarray) -> Tensor:
-            return torch.from_numpy(array).to(logits.device, non_blocking=True)
-
         # A law is a row under one setting. Its samples share all the work but their noise.
-        laws, law = np.unique(self.setting[samples] * len(logits) + rows, return_inverse=True)
+        laws, of = np.unique(self.setting[samples] * len(logits) + rows, return_inverse=True)
         setting, row = np.divmod(laws, len(logits))
-        logits = logits[send(row)]
-        for number, s in enumerate(self.settings):
-            start, stop = np.searchsorted(setting, [number, number + 1])
-            if start < stop and s.temperature and (s.top_k or s.top_p < 1):
-                logits[start:stop] = truncate(logits[start:stop], s.temperature, s.top_k, s.top_p)
-        blocks = pad(logits, (0, -logits.shape[1] % BLOCK), value=-torch.inf).unflatten(
-            1, (-1, BLOCK)
+        temperature = send(self.temperatures[setting], logits.device)
+        scores, floor = self._weigh(logits, send(row, logits.device), setting, temperature)
+
+        law, own_row, seed, step = send(
+            np.stack([of, rows, self.seeds[samples], steps]), logits.device
         )
-        draws = send(np.stack([law, self.seeds[samples], steps]))
-        tokens = draw(blocks, send(self.temperatures[setting]), *draws).cpu().numpy()
+        noise = temperature[law] * gumbel(seed, step, BLOCK + scores.shape[1])
+        best, block = (scores[law] + noise[:, BLOCK:]).max(-1, keepdim=True)
+        ids = block * BLOCK + torch.arange(BLOCK, device=logits.device)
+        within = logits[own_row[:, None], ids.clamp(max=logits.shape[1] - 1)].float()
+        within.masked_fill_((ids >= logits.shape[1]) | (within < floor[law]), -torch.inf)
+        picked = ids.gather(1, (within + noise[:, :BLOCK]).argmax(-1, keepdim=True))
+        tokens = picked.where(best.isfinite(), -1).ravel().cpu().numpy()
         if (tokens < 0).any():
             raise InputError(NOT_FINITE)
         return tokens
 
-
-def draw(blocks: Tensor, temperature: Tensor, law: Tensor, seeds: Tensor, steps: Tensor) -> Tensor:
-    """Each sample's token, or -1 where its logits are not a distribution."""
-    scores = block_scores(blocks, temperature)[law]  # [samples, blocks]
-    noise = temperature[law, None] * gumbel(seeds, steps, BLOCK + scores.shape[1])
-    block = (scores + noise[:, BLOCK:]).argmax(-1)
-    token = block * BLOCK + (blocks[law, block].float() + noise[:, :BLOCK]).argmax(-1)
-    return token.where(scores.amax(-1).isfinite(), -1)
+    def _weigh(
+        self, logits: Tensor, row: Tensor, setting: Ints, temperature: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Each law's block scores, and the least logit that it may draw."""
+        scores, floor = [], torch.full_like(temperature, -torch.inf)
+        # A few rows at a time: what fits a CPU's cache, or bounds a GPU's scratch memory.
+        at_once = max(1, (1 << 19 if logits.is_cpu else 1 << 25) // logits.shape[1])
+        for number in np.unique(setting):
+            s = self.settings[number]
+            truncates = s.temperature > 0 and (s.top_k > 0 or s.top_p < 1)
+            first, end = np.searchsorted(setting, [number, number + 1]).tolist()
+            for start in range(first, end, at_once):
+                part = slice(start, min(start + at_once, end))
+                some = logits.index_select(0, row[part])
+                if truncates:
+                    floor[part] = least_kept(some, s)
+                scores.append(
+                    block_scores(some, floor[part] if truncates else None, temperature[part])
+                )
+        return torch.cat(scores), floor

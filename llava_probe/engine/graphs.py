@@ -1,0 +1,55 @@
+"""Decoding steps as CUDA graphs: one for each bucket of sizes, captured when first needed."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from llava_probe.engine.hardware import send
+from llava_probe.engine.pages import Ints
+
+_CAPACITY = 1 << 20  # numbers in a step's description
+
+
+def bucket(rows: int) -> int:
+    """The size that a step of `rows` rows is padded to: by an eighth at most, once that matters."""
+    unit = max(16, 1 << max(rows.bit_length() - 4, 0))
+    return -(-rows // unit) * unit
+
+
+def capture(step: Callable[[], Tensor], memory: object) -> Callable[[], Tensor]:
+    """A function that replays `step`, and returns a tensor that the next replay overwrites."""
+    # A first run compiles kernels and sets up cuBLAS. It only writes the same keys twice.
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    # Thread-local, because another thread is meanwhile preparing the next image.
+    with torch.cuda.graph(graph, pool=memory, capture_error_mode="thread_local"):  # type: ignore[arg-type]
+        output = step()
+
+    def replay() -> Tensor:
+        graph.replay()
+        return output
+
+    return replay
+
+
+class Graphs:
+    def __init__(self, device: torch.device) -> None:
+        self.inputs = torch.zeros(_CAPACITY, dtype=torch.int64, device=device)
+        self.memory = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+        self.replays: dict[int, Callable[[], Tensor]] = {}
+
+    def run(self, step: Callable[[Tensor, int], Tensor], inputs: Ints, size: int) -> Tensor:
+        """`step(inputs, size)`, whose shapes may depend on `size` alone."""
+        sent = send(inputs, self.inputs.device)
+        if len(inputs) > _CAPACITY:
+            return step(sent, size)
+        self.inputs[: len(inputs)] = sent
+        with torch.cuda.device_of(self.inputs):
+            if size not in self.replays:
+                self.replays[size] = capture(lambda: step(self.inputs, size), self.memory)
+            return self.replays[size]()
