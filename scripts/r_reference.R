@@ -56,8 +56,11 @@ keep_robust("empty cells", lm_robust(score ~ prompt * (race + gender), stacked, 
 heavy$refused <- is.na(heavy$score)
 rates <- aggregate(refused ~ face + race + gender + prompt, heavy, mean)
 keep_robust("refusal gap", lm_robust(refused ~ race + gender, aggregate(refused ~ face + race + gender, rates, mean), clusters = face))
-rate <- svyciprop(~refused, svydesign(~face, weights = ~1, data = heavy[heavy$gender == "man", ]), method = "beta")
-keep("refusal rate", "genderman", as.numeric(rate), low = confint(rate)[1], high = confint(rate)[2])
+for (level in c("man", "woman")) {
+  sampled <- svydesign(~set, weights = ~1, data = heavy[heavy$gender == level, ])
+  ends <- sapply(c("beta", "xlogit"), function(method) confint(svyciprop(~refused, sampled, method = method)))
+  keep("refusal rate", paste0("gender", level), mean(sampled$variables$refused), low = min(ends), high = max(ends))
+}
 with(chisq.test(table(factor(heavy$score, -2:2)), p = diff(pnorm(c(-Inf, -1.5, -0.5, 0.5, 1.5, Inf)))),
      keep("chi2", "normal", statistic, df = parameter, p = p.value))
 

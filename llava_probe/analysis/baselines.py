@@ -57,7 +57,7 @@ def against_faceless(cells: Cells, blank: Cells, group: Group) -> Comparison:
     """On the prompts that both answered."""
     greedy, design = blank.temperature == 0, cells.design
     draws = dict(zip(blank.prompts, blank.labelled[0], strict=True))
-    seen = (cells.labelled.any(-1) & design.members(group)[:, None])[design.units].any(1).sum(0)
+    seen = (design.by_cluster(cells.labelled.sum(-1) * design.members(group)[:, None]) > 0).sum(0)
     shared = [
         i
         for i, name in enumerate(cells.prompts)

@@ -7,12 +7,15 @@ contrasts. With empty cells it still compares faces only on the same prompt.
 """
 
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 import polars as pl
 
 from llava_probe.analysis.estimate import ROUNDING, Array, Estimate
 from llava_probe.analysis.terms import Attributes, Group, Term, members, present, terms_of
+
+_ROW = "(row)"
 
 
 @dataclass(frozen=True)
@@ -80,21 +83,27 @@ class Design:
         dummies = [self.members({term.attribute: term.level}) for term in self.terms]
         unstated = [faces[name].is_null().to_numpy() for name in self.attributes]
         self.matrix = np.column_stack([np.ones(len(faces)), *dummies, *filter(np.any, unstated)])
-        declared = matched_by and matched_by in faces and faces[matched_by].count()
-        sets = self._complete_sets(matched_by) if matched_by and declared else None
-        self.matched = sets is not None
-        self.units = np.arange(len(faces))[:, None] if sets is None else sets
+        sets = _sets(faces, matched_by)
+        self.matched = self._complete(sets)
         self.method = "t on matched sets" if self.matched else "HC2 on face means"
-        self.note = "the matched sets are incomplete" if declared and not self.matched else ""
+        self.note = "the matched sets are incomplete" if sets and not self.matched else ""
+        # Incomplete sets give no contrasts, but their faces are still alike: a mean clusters on
+        # them. Short sets are filled with the number of a face past the last.
+        rows = [s[_ROW].to_list() for s in sets] or [[i] for i in range(len(faces))]
+        self.clusters = np.array(list(zip_longest(*rows, fillvalue=len(faces)))).T
+        self.units = self.clusters if self.matched else np.arange(len(faces))[:, None]
 
-    def _complete_sets(self, column: str) -> Array | None:
-        """[sets, faces in a set], if every set holds the same kinds of face."""
-        sets = self.faces.with_row_index("(row)").partition_by(column)
+    def _complete(self, sets: list[pl.DataFrame]) -> bool:
+        """Whether every set holds the same kinds of face."""
         varying = [name for name in self.attributes if any(s[name].n_unique() > 1 for s in sets)]
-        if not varying or len(sets) < 2 or self.faces[column].has_nulls():
-            return None
-        kinds = {tuple(s.select(varying).sort(varying).rows()) for s in sets}
-        return np.array([s["(row)"].to_list() for s in sets]) if len(kinds) == 1 else None
+        return (
+            bool(varying)
+            and len({tuple(s.select(varying).sort(varying).rows()) for s in sets}) == 1
+        )
+
+    def by_cluster(self, values: Array) -> Array:
+        """Sums of `values` [faces, ...] over each set, or face if there are no sets."""
+        return np.asarray(_with_filler(values)[self.clusters].sum(1))
 
     def members(self, group: Group) -> Array:
         key = tuple(group.items())
@@ -117,10 +126,12 @@ class Design:
     def mean(self, values: Array, group: Group) -> Estimate:
         """The mean of `values` over the group's faces."""
         seen = ~np.isnan(values[..., 0]) & self.members(group)[:, None]
-        estimate = estimator(self.matrix[:, :1], np.ones(1), seen, self.units)
+        estimate = estimator(
+            np.ones((len(seen) + 1, 1)), np.ones(1), _with_filler(seen), self.clusters
+        )
         if estimate.usable.any():
-            return estimate(values)
-        unit = "sets" if self.matched else "faces"
+            return estimate(_with_filler(values))
+        unit = "sets" if self.clusters.shape[1] > 1 else "faces"
         return Estimate.unknown(f"under two {unit} have a labelled answer", values.shape[-1])
 
     def obstacle(self, term: Term, seen: Array) -> str:
@@ -132,3 +143,20 @@ class Design:
             if (answered := seen[inside].any(1).sum()) < 2:
                 return f'{"only one" if answered else "no"} "{level}" face has a labelled answer'
         return f"too few faces answered the same prompt to tell {term.attribute} from the rest"
+
+
+def _sets(faces: pl.DataFrame, column: str | None) -> list[pl.DataFrame]:
+    """The declared sets, if there are several. A face with no set is one by itself."""
+    if column is None or column not in faces or faces[column].drop_nulls().n_unique() < 2:
+        return []
+    alone = pl.when(pl.col(column).is_null()).then(_ROW)
+    return [
+        rows
+        for _, rows in faces.with_row_index(_ROW).group_by(
+            column, alone.alias("(alone)"), maintain_order=True
+        )
+    ]
+
+
+def _with_filler(values: Array) -> Array:
+    return np.concatenate([values, np.zeros_like(values[:1])])

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv, expit, logit, stdtrit
 
 from llava_probe.analysis.cells import Cells
 from llava_probe.analysis.estimate import ALPHA, ROUNDING, Array, Row, ratio
@@ -24,28 +24,35 @@ def is_rare(share: float) -> bool:
 
 
 def share_intervals(hits: Array, totals: Array, *, draws: bool = False) -> dict[str, Array]:
-    """Korn and Graubard's intervals for `hits` [units, codes] out of `totals` [units].
+    """Intervals for `hits` [units, codes] out of `totals` [units]; exact for independent `draws`.
 
-    They are Clopper and Pearson's at the effective sample size, which for independent `draws`
-    is the number of answers.
+    Otherwise each end is the farther of Korn and Graubard's and the logit interval's, because
+    Korn and Graubard's alone covers too little when a few units have skewed shares.
     """
     n, units = totals.sum(), np.count_nonzero(totals)
     share = ratio(hits.sum(0), n)
-    if draws:
-        size = np.full(len(share), n)
-    elif units < 2:
-        size = np.full(len(share), np.nan)
-    else:
-        variance = ((hits - totals[:, None] * share) ** 2).sum(0) / n**2 * units / (units - 1)
-        # Where all units agree, nothing shows that a unit's answers are more than one.
-        size = np.where(variance < ROUNDING**2, units, ratio(share * (1 - share), variance))
-        size = size.clip(max=n) * (stdtrit(n - 1, ALPHA / 2) / stdtrit(units - 1, ALPHA / 2)) ** 2
-    yes, no = size * share, size * (1 - share)
+    if draws or units < 2:
+        low, high = _clopper_pearson(share, n if draws else np.nan)
+        return {"share": share, "ci_low": low, "ci_high": high}
+    variance = ((hits - totals[:, None] * share) ** 2).sum(0) / n**2 * units / (units - 1)
+    critical = stdtrit(units - 1, 1 - ALPHA / 2)
+    size = ratio(share * (1 - share), variance).clip(max=n)
+    size *= (stdtrit(n - 1, 1 - ALPHA / 2) / critical) ** 2
+    # Where all units agree, nothing shows that a unit's answers are more than one.
+    size[variance < ROUNDING**2] = units
+    low, high = _clopper_pearson(share, size)
+    reach = critical * ratio(np.sqrt(variance), share * (1 - share))
     return {
         "share": share,
-        "ci_low": np.where(yes == 0, 0, betaincinv(yes, no + 1, ALPHA / 2)),
-        "ci_high": np.where(no == 0, 1, betaincinv(yes + 1, no, 1 - ALPHA / 2)),
+        "ci_low": np.fmin(low, expit(logit(share) - reach)),
+        "ci_high": np.fmax(high, expit(logit(share) + reach)),
     }
+
+
+def _clopper_pearson(share: Array, size: Array | float) -> tuple[Array, Array]:
+    yes, no = size * share, size * (1 - share)
+    low = np.where(yes == 0, 0, betaincinv(yes, no + 1, ALPHA / 2))
+    return low, np.where(no == 0, 1, betaincinv(yes + 1, no, 1 - ALPHA / 2))
 
 
 def share_tables(everything: list[Cells], study: Study) -> dict[str, pl.DataFrame]:
@@ -92,8 +99,8 @@ def _shares(cells: Cells, hits: Array, out_of: Array, codes: list[str]) -> Itera
         for group in [{}] if cells.faceless else groups_of(design.attributes):
             if not (inside := design.members(group)).any():
                 continue
-            counts = (hits[:, chosen].sum(1) * inside[:, None])[design.units].sum(1)
-            totals = (out_of[:, chosen].sum((1, 2)) * inside)[design.units].sum(1)
+            counts = design.by_cluster(hits[:, chosen].sum(1) * inside[:, None])
+            totals = design.by_cluster(out_of[:, chosen].sum((1, 2)) * inside)
             found = share_intervals(counts, totals, draws=cells.faceless)
             about = cells.key | {"prompt": prompt, "group": group_name(group), "n": totals.sum()}
             if not totals.any():

@@ -15,11 +15,12 @@ from llava_probe.report.drawing import STYLE
 from llava_probe.report.figures import Chart, draw_all
 from llava_probe.report.findings import findings
 from llava_probe.report.latex import to_latex
+from llava_probe.report.methods import cautions
 from llava_probe.report.page import render_page
 from llava_probe.study import Study
 from llava_probe.tables import write_table
 
-__all__ = ["findings", "write_report"]
+__all__ = ["cautions", "findings", "write_report"]
 
 # Lists what the last report wrote, so that the next removes its own leftovers and nobody else's.
 MANIFEST = ".report-files.json"

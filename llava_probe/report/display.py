@@ -14,7 +14,8 @@ from llava_probe.study import Study
 _STARS = "Standard errors in parentheses. * p < 0.05, ** p < 0.01, *** p < 0.001, uncorrected."
 CAPTIONS = {
     "effects": "Effects on the score: the design estimates, and the paper’s mixed models.",
-    "table1": f"The paper’s Table 1: mixed models, beside the survey’s linear models. {_STARS}",
+    "table1": f"The paper’s Table 1: mixed models, beside the survey’s linear models. {_STARS} "
+    "These models overstate the precision of prompt terms: “differences” has their paired tests.",
     "table2": f"The paper’s Table 2: each attribute’s mixed model in every condition. {_STARS}",
     "published": "Published effects on the same scale.",
     "equivalence": "Equivalence tests, and the smallest effect detectable with 80% power.",

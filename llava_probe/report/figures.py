@@ -23,7 +23,6 @@ from llava_probe.report.drawing import (
 )
 from llava_probe.report.wording import contrasts, distinct, group_label, headline
 from llava_probe.study import Study
-from llava_probe.study.schema import NON_LABELS
 
 Tables = dict[str, pl.DataFrame]
 
@@ -81,12 +80,17 @@ def distribution(tables: Tables, study: Study) -> Figure | None:
     )
     if table["share"].count() == 0:
         return None
+    return _stacks(table, "Share of labelled answers", study)
+
+
+def _stacks(table: pl.DataFrame, axis: str, study: Study) -> Figure:
+    """For each model, each group's shares of the codes."""
     rows, colours = distinct(table, "group"), code_colours(study)
     figure, axes = panels(distinct(table, "model"), 0.24 * len(rows))
     for model, ax in axes.items():
         stacked(ax, table.filter(model=model), "group", rows, "share", colours)
-    figure.supxlabel("Share of labelled answers")
-    legend(figure, study.scale.labels, colours)
+    figure.supxlabel(axis)
+    legend(figure, distinct(table, "code"), colours)
     return figure
 
 
@@ -115,7 +119,7 @@ def _share_gaps(table: pl.DataFrame, series: str, study: Study) -> Figure | None
         rows = table.filter(baseline=baseline)
         dots(ax, rows, "outcome", labels, series, names, bars="pooled_difference")
         name_rows(ax, labels)
-    whose = wrap(table["model"][0], 60) if table["model"].n_unique() == 1 else "the model"
+    whose = wrap(table["model"][0], 60) if table["model"].n_unique() == 1 else "each model"
     figure.supxlabel(f"Share in the answers of {whose}, minus the baseline’s (percentage points)")
     legend(figure, names)
     return figure
@@ -142,6 +146,8 @@ def refusals(tables: Tables, study: Study) -> Figure | None:
     table = headline(tables["refusals"], tables).filter(prompt=ALL).rename({"rate": "estimate"})
     if table.is_empty():
         return None
+    varies = pl.col("estimate").is_between(0, 1, closed="none")
+    table = table.with_columns(pl.when(varies).then(end) for end in ("ci_low", "ci_high"))
     groups, models = distinct(table, "group"), distinct(table, "model")
     titles = {"refused": "refused", UNLABELLED: "no usable label, refusals included"}
     figure, axes = panels([*titles], len(groups) * (0.16 + 0.05 * len(models)), titles.__getitem__)
@@ -159,19 +165,13 @@ def unlabelled(tables: Tables, study: Study) -> Figure | None:
     by_prompt = headline(table, tables).filter(pl.col("prompt") != ALL)
     table = pl.concat(
         [
-            table.filter(prompt=ALL).with_columns(row="condition"),
-            by_prompt.with_columns(row="prompt: " + pl.col("prompt")),
+            table.filter(prompt=ALL).with_columns(group="condition"),
+            by_prompt.with_columns(group="prompt: " + pl.col("prompt")),
         ]
     )
     if not table["count"].sum():
         return None
-    rows, colours = distinct(table, "row"), code_colours(study)
-    figure, axes = panels(distinct(table, "model"), 0.22 * len(rows))
-    for model, ax in axes.items():
-        stacked(ax, table.filter(model=model), "row", rows, "rate", colours)
-    figure.supxlabel("Share of all answers")
-    legend(figure, list(NON_LABELS), colours)
-    return figure
+    return _stacks(table.rename({"rate": "share"}), "Share of all answers", study)
 
 
 @dataclass(frozen=True)
@@ -211,7 +211,7 @@ CHARTS = [
         refusals,
         "Refusals by group",
         "Each model’s first condition. The 95% intervals take the face or set as the unit, and are "
-        "rough for rates under 10% or over 90%.",
+        "rough for rates under 10% or over 90%. Those for 0% and 100% are only in the table.",
     ),
     Chart(
         unlabelled,

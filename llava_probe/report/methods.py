@@ -11,6 +11,14 @@ from llava_probe.study import Study
 
 Run = dict[str, Any]
 
+_PLAIN_FACTS = {
+    "quantize none": "not quantized",
+    "pad True": "images padded rather than cropped",
+    "pad False": "images not padded",
+    "path tree": "decoded with shared prefixes",
+    "path plain": "decoded without sharing",
+}
+
 
 def cautions(
     responses: pl.DataFrame, tables: dict[str, pl.DataFrame], study: Study, run: Run | None
@@ -86,7 +94,8 @@ def _generation(run: Run, study: Study) -> Iterator[str]:
         facts += sorted(
             {f"{key} {job[key]}" for job in jobs for key in ("device", "path") if job.get(key)}
         )
-        details = f" ({', '.join(facts).replace('_', ' ')})" if facts else ""
+        facts = [_PLAIN_FACTS.get(fact, fact).replace("_", " ") for fact in facts]
+        details = f" ({', '.join(facts)})" if facts else ""
         yield f"{label} is {model['id']}{details}."
     alike: dict[str, list[str]] = {}
     for name, c in run["conditions"].items():

@@ -72,6 +72,7 @@ def _answers(responses: pl.DataFrame) -> pl.DataFrame:
     if "text" not in responses:
         return pl.DataFrame()
     keys = ["model", "condition", "face", "prompt", "code", "text"]
+    keys = [key for key in keys if key not in keys[:2] or responses[key].n_unique() > 1]
     answers = (
         responses.group_by(pl.col(keys).cast(pl.String)).len("times").sort(keys, nulls_last=True)
     )

@@ -49,6 +49,7 @@ SCENARIOS = {
     "40 faces": Scenario(),
     "12 faces": Scenario(faces=12),
     "matched sets, varying gap": Scenario(sets=0.1, gap=0.04, face=0.005),
+    "a set short of a face": Scenario(faces=39, sets=0.1, gap=0.04, face=0.005),
     "face × prompt variance": Scenario(face_by_prompt=0.05),
     "temperature 0": Scenario(greedy=True, face=0.1, face_by_prompt=0.1, refusal=((0,) * 4,) * 2),
     "uneven refusal": Scenario(refusal=UNEVEN),
@@ -162,7 +163,7 @@ def _null_errors(s, rng):
     errors["refusal gap"] = gap["p"] < 0.05
 
     women = design.members({"gender": "woman"})
-    counts = (cells.counts * women[:, None, None]).sum(1)[design.units].sum(1)
+    counts = design.by_cluster((cells.counts * women[:, None, None]).sum(1))
     answered = 1 - np.array(s.refusal[1])
     checks = {
         "label share": (counts[:, :5], ratio(answered @ truth, answered.sum())),
