@@ -47,6 +47,7 @@ Cue = Literal[
 
 class LexiconFile(Section):
     extends: Text = _GENERAL
+    guidance: str = ""  # for a judge or a person, who cannot read the lists
     spellings: dict[Text, Text] = {}
     words: dict[Name, list[Text]] = {}
     synonyms: dict[Text, list[Text]] = {}
@@ -71,6 +72,10 @@ def load_lexicon(scale: Scale) -> Lexicon:
         return _compile(file, scale)
     except ValueError as error:
         raise InputError(f"{path.name}: {error}") from None
+
+
+def read_guidance(scale: Scale) -> str:
+    return _read_with_bases(_locate(scale.lexicon or _GENERAL, Path()), ()).guidance
 
 
 def _compile(file: LexiconFile, scale: Scale) -> Lexicon:
@@ -148,6 +153,7 @@ def _read_with_bases(path: Path, seen: tuple[Path, ...]) -> LexiconFile:
     if file.extends != _NO_BASE:
         base = _read_with_bases(_locate(file.extends, path.parent), (*seen, path))
     return LexiconFile(
+        guidance=f"{base.guidance} {file.guidance}".strip(),
         spellings=base.spellings | file.spellings,
         words=_joined(base.words, file.words),
         synonyms=_joined(base.synonyms, file.synonyms),

@@ -7,8 +7,8 @@ from llava_probe.coding.lexicon import Lexicon
 from llava_probe.coding.mentions import Firmness, Mention, find_mentions
 from llava_probe.coding.words import Sentence, readable, split_sentences
 
-_CUT_OFF = "length"
-_BLOCKED = ("refusal", "content_filter")
+CUT_OFF = "length"
+BLOCKED = ("refusal", "content_filter")
 _OPENING = 2  # sentences
 _LONGEST_EVIDENCE = 200  # characters
 
@@ -20,10 +20,10 @@ class Verdict(NamedTuple):
 
 def code_text(text: str, finish_reason: str, lexicon: Lexicon) -> Verdict:
     reason = finish_reason.strip().lower()
-    if reason in _BLOCKED:
+    if reason in BLOCKED:
         return Verdict("refused", f"finish_reason: {reason}")
     sentences = split_sentences(text, lexicon.spellings)
-    if reason != _CUT_OFF:
+    if reason != CUT_OFF:
         return _code_sentences(sentences, lexicon, Firmness.PASSING)
     # The pick was perhaps still to come, so a label in passing is not enough.
     complete = [sentence for sentence in sentences if sentence.stop]

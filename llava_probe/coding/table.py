@@ -20,21 +20,25 @@ def code_answers(answers: pl.DataFrame, scale: Scale) -> pl.DataFrame:
             + did_you_mean("text", answers.columns)
         )
     lexicon = load_lexicon(scale)
-    rows = list(zip(_strings(answers, "text"), _strings(answers, "finish_reason"), strict=True))
+    rows = list(zip(strings(answers, "text"), strings(answers, "finish_reason"), strict=True))
     verdicts = {row: code_text(*row, lexicon) for row in set(rows)}
     codes = pl.Series([verdicts[row].code for row in rows], dtype=pl.String)
     return answers.with_columns(
         code=codes,
-        score=codes.replace_strict(scale.score_of, default=None, return_dtype=pl.Float64),
+        score=scores(codes, scale),
         coder=pl.lit("rules"),
         evidence=pl.Series([verdicts[row].evidence for row in rows], dtype=pl.String),
     )
 
 
-def _strings(answers: pl.DataFrame, column: str) -> list[str]:
+def scores(codes: pl.Series, scale: Scale) -> pl.Series:
+    return codes.replace_strict(scale.score_of, default=None, return_dtype=pl.Float64)
+
+
+def strings(answers: pl.DataFrame, column: str) -> pl.Series:
     """A column's cells as text; a null cell, or a missing column, is empty."""
     if column not in answers.columns:
-        return [""] * answers.height
+        return pl.Series(column, [""] * answers.height, pl.String)
     if answers[column].dtype.is_nested():
         raise InputError(f'The "{column}" column holds lists or records. Give each row one text.')
-    return answers[column].cast(pl.String).fill_null("").to_list()
+    return answers[column].cast(pl.String).fill_null("")

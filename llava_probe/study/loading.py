@@ -107,6 +107,8 @@ def _anchor_paths(keys: dict[str, Any], folder: Path) -> None:
     places += [(keys.get("scale"), "lexicon"), *((model, "id") for model in models)]
     if isinstance(analysis := keys.get("analysis"), dict):
         places += [(analysis, "ratings"), (analysis.get("survey"), "source")]
+    if isinstance(coding := keys.get("coding"), dict):
+        places += [(coding, "exam"), (coding.get("judge"), "id")]
     for table, key in places:
         if not (isinstance(table, dict) and isinstance(value := table.get(key), str) and value):
             continue

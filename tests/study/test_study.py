@@ -122,3 +122,38 @@ def test_options_are_checked_like_the_file():
 def test_a_design_past_the_limit_is_refused():
     with pytest.raises(InputError, match="the limit is 20,000,000"):
         expand(with_options(load_study("llava"), samples=1_000_000), FACES)
+
+
+def test_only_the_llava_study_has_a_judge_and_a_study_can_switch_it_off(tmp_path):
+    assert load_study("llava").coding.judge.device == "cuda"
+    assert load_study("demo").coding.judge is load_study("bench").coding.judge is None
+    (tmp_path / "mine.toml").write_text('extends = "llava"\n[coding]\njudge = false')
+    assert load_study(tmp_path / "mine.toml").coding.judge is None
+
+
+@pytest.mark.parametrize(
+    ("device", "expected"),
+    [(None, "cuda"), ("auto", "cuda"), ("cuda:1", "cuda:1"), ("cpu", None), ("mps", None)],
+)
+def test_a_judge_meant_for_a_gpu_never_follows_the_model_off_it(device, expected):
+    judge = with_options(load_study("llava"), device=device, quantize="nf4").coding.judge
+    assert (judge and (judge.device, judge.quantize)) == (expected and (expected, "nf4"))
+
+
+def test_a_judge_with_no_device_follows_the_options_and_its_paths_are_the_files(tmp_path):
+    (tmp_path / "judge").mkdir()
+    study = study_from(tmp_path, "[coding]\njudge = { id = 'judge' }\nexam = 'exam.csv'")
+    coding = with_options(study, device="cpu", dtype="float32").coding
+    assert (coding.judge.device, coding.judge.dtype) == ("cpu", "float32")
+    assert (coding.judge.id, coding.exam) == (str(tmp_path / "judge"), str(tmp_path / "exam.csv"))
+
+
+def test_options_leave_a_model_behind_an_api_alone_and_never_lend_its_prices(tmp_path):
+    api = "{ id = 'cheap', api = 'openai', input_price = 1.0, output_price = 2.0 }"
+    study = study_from(tmp_path, f"models = [{api}, {{ id = 'a/b' }}]\ncoding.judge = {api}")
+    moved = with_options(study, device="cpu", quantize="int8")
+    assert moved.models[0] == moved.coding.judge == study.models[0]
+    assert moved.models[1].quantize == "int8"
+    assert with_options(study, model="a/b").models == study.models[1:]
+    with pytest.raises(InputError, match="give input_price"):
+        with_options(study, model="dear")
