@@ -1,7 +1,11 @@
 """The errors that users are meant to read."""
 
+import errno
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+FETCH = "llava-probe fetch STUDY"  # The command line puts the user's own arguments in its place.
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class InputError(Exception):

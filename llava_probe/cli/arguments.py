@@ -1,6 +1,8 @@
 """The arguments that several commands share."""
 
 import re
+import shlex
+import sys
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from llava_probe.errors import InputError
+from llava_probe.errors import FETCH, InputError
 
 StudyName = Annotated[
     str, Argument(metavar="STUDY", help="A study file, or a built-in study such as demo or llava.")
@@ -62,6 +64,13 @@ def with_job_options(command: Callable[[dict[str, Any]], None]) -> Callable[...,
 
     parsed.__name__, parsed.__doc__ = command.__name__, command.__doc__
     return parsed
+
+
+def fetch_command() -> str:
+    """The command that downloads what this one needs."""
+    command, *arguments = sys.argv[1:]
+    same = command in ("run", "generate", "job", "plan", "fetch")
+    return shlex.join(["llava-probe", "fetch", *arguments]) if same else FETCH
 
 
 def require_out(source: Path, out: Path | None, what: str) -> None:

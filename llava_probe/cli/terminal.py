@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import logging
+from collections import deque
 from datetime import datetime, timedelta
 from time import monotonic
 from typing import TYPE_CHECKING, NoReturn, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+from llava_probe.cli import signals
 
 if TYPE_CHECKING:
     from llava_probe.runs.results import Results
@@ -18,6 +21,7 @@ out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 _LINE_SECONDS = 15
+_RATE_SECONDS = 90
 _FINDINGS = 8
 
 
@@ -42,6 +46,20 @@ class LogPrinter(logging.Handler):
             say(message, "yellow" if record.levelno > logging.INFO else "")
 
 
+class Pace:
+    """The recent rate. One since the start would flatter, because short answers end first."""
+
+    def __init__(self) -> None:
+        self.marks: deque[tuple[float, int]] = deque()
+
+    def rate(self, now: float, done: int) -> float | None:
+        self.marks.append((now, done))
+        while len(self.marks) > 2 and now - self.marks[1][0] >= _RATE_SECONDS:
+            self.marks.popleft()
+        then, done_then = self.marks[0]
+        return (done - done_then) / (now - then) if now - then > 1 else None
+
+
 class ProgressDisplay:
     """A bar for each model on a terminal, and timed lines in a log file."""
 
@@ -50,18 +68,18 @@ class ProgressDisplay:
             TextColumn(f, markup=False) for f in ("{task.description}", "{task.fields[state]}")
         )
         self.bars = Progress(name, BarColumn(), state, console=err, disable=not err.is_terminal)
-        self.started: dict[str, tuple[TaskID, float]] = {}
+        self.started: dict[str, tuple[TaskID, Pace]] = {}
         self.printed = monotonic()
 
     def __call__(self, model: str, done: int, total: int) -> None:
+        signals.check()
         now = monotonic()
         if model not in self.started:
-            self.started[model] = self.bars.add_task(model, total=total, state=""), now
+            self.started[model] = self.bars.add_task(model, total=total, state=""), Pace()
             self.bars.start()
-        bar, start = self.started[model]
+        bar, pace = self.started[model]
         state = f"{done:,}/{total:,} answers"
-        if done and now - start > 1:
-            rate = done / (now - start)
+        if rate := pace.rate(now, done):
             state += f", {rate:,.1f}/s, {timedelta(seconds=round((total - done) / rate))} left"
         self.bars.update(bar, completed=done, state=state)
         if not err.is_terminal and (done == total or now - self.printed > _LINE_SECONDS):

@@ -7,21 +7,32 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from llava_probe.backends import Identity
 from llava_probe.errors import InputError
 from llava_probe.files import read_json, replacing, write_json
 from llava_probe.hashing import digest
-from llava_probe.runs.store import IDENTITY, SCHEMA, read_records, read_rows
+from llava_probe.runs.store import (
+    FORCED_IDENTITY,
+    FORCED_SCHEMA,
+    IDENTITY,
+    RECEIPT,
+    SCHEMA,
+    read_records,
+    read_rows,
+)
 from llava_probe.study import Study
-from llava_probe.study.design import expand, sampling_of
+from llava_probe.study.design import expand, forced_conditions, sampling_of
 from llava_probe.study.loading import validate
 from llava_probe.study.schema import RESPONSE_COLUMNS
 
+if TYPE_CHECKING:
+    from llava_probe.backends import Identity
+
 FORMAT = 1
+RESULTS = Path("results")
 NO_FACE = "no-face"  # The empty ad's name among the ads. No face may have it as its id.
 # The parts of a row's key, in order, as a user would call them.
 _KEY_PARTS = ("model, revision or precision", "image", "prompt", "sampling or seed")
@@ -36,6 +47,7 @@ class Run:
     faces: dict[str, dict[str, str | None]]  # attributes by face
     ads: dict[str, str]  # hash of the pixels by face
     models: dict[str, Identity]
+    forcing: list[str]  # the models that give forced choices
 
     @classmethod
     def open(cls, folder: Path) -> Run:
@@ -43,11 +55,16 @@ class Run:
             raise InputError(f"{folder} is not a run folder: it has no run.json.")
         keys = read_manifest(folder)
         study = validate(Study, keys["study"], "run.json")
-        return cls(folder, study, keys["faces"], keys["ads"], keys["models"])
+        return cls(folder, study, keys["faces"], keys["ads"], keys["models"], keys["forcing"])
 
     @property
     def raw(self) -> Path:
         return self.folder / "raw"
+
+    @cached_property
+    def attributes(self) -> pl.DataFrame:
+        rows = [{"face": face} | levels for face, levels in self.faces.items()]
+        return pl.DataFrame(rows, dict.fromkeys(rows[0] if rows else ["face"], pl.String))
 
     @cached_property
     def planned(self) -> pl.DataFrame:
@@ -78,12 +95,30 @@ class Run:
             for label, identity in self.models.items()
         )
 
+    @cached_property
+    def planned_choices(self) -> pl.DataFrame:
+        """One row for each label whose probability is asked for."""
+        study = self.study
+        questions = self.planned.filter(
+            pl.col("model").is_in(self.forcing),
+            pl.col("condition").is_in(forced_conditions(study)),
+            ~pl.col("prompt").is_in([name for name, p in study.prompts.items() if p.caption]),
+            sample=0,
+        )
+        # Neither sampling nor seed shapes a probability.
+        key = pl.col("key").str.split(".").list.head(len(_KEY_PARTS) - 1).list.join(".")
+        labels = pl.DataFrame({"label": study.scale.labels})
+        return questions.with_columns(key).join(labels, how="cross", maintain_order="left_right")
+
     def read(self) -> Stored:
         rows = read_rows(self.raw, SCHEMA, IDENTITY)
-        answers = self.planned.join(
-            rows.drop("model"), IDENTITY, "left", nulls_equal=True, maintain_order="left"
+        choices = read_rows(self.raw / "forced", FORCED_SCHEMA, FORCED_IDENTITY)
+        return Stored(
+            self,
+            _beside(self.planned, rows.drop("model"), IDENTITY),
+            _beside(self.planned_choices, choices, FORCED_IDENTITY),
+            rows.join(self.planned, IDENTITY, "anti", nulls_equal=True),
         )
-        return Stored(self, answers, rows.join(self.planned, IDENTITY, "anti", nulls_equal=True))
 
     def write_responses(self, responses: pl.DataFrame) -> None:
         with replacing(self.folder / "responses.parquet") as draft:
@@ -96,23 +131,48 @@ class Stored:
 
     run: Run
     answers: pl.DataFrame  # the planned rows, with a null `job` where one is still to make
-    set_aside: pl.DataFrame  # rows that the present study does not ask for
+    choices: pl.DataFrame  # the same for forced choices
+    set_aside: pl.DataFrame  # answers that the present study does not ask for
 
     @property
     def missing(self) -> pl.DataFrame:
         return self.answers.filter(pl.col("job").is_null())
 
+    @property
+    def missing_choices(self) -> pl.DataFrame:
+        return self.choices.filter(pl.col("job").is_null())
+
+    @property
+    def complete(self) -> bool:
+        return self.missing.is_empty() and self.missing_choices.is_empty()
+
     def responses(self) -> pl.DataFrame:
-        """The stored answers, uncoded, each with its face's attributes."""
-        faces = pl.DataFrame([{"face": face} | levels for face, levels in self.run.faces.items()])
-        return (
-            self.answers.drop_nulls("job")
-            .select(column for column in RESPONSE_COLUMNS if column in self.answers)
-            .join(faces.cast(pl.String), "face", "left", maintain_order="left")
-        )
+        """The stored answers, uncoded, each with its face's attributes and any server's receipt."""
+        rows = self.answers.drop_nulls("job")
+        responses = self._with_attributes(rows.select(c for c in RESPONSE_COLUMNS if c in rows))
+        receipts = rows.select(RECEIPT)
+        return responses.hstack(receipts) if any(c.count() for c in receipts) else responses
 
     def forced(self) -> pl.DataFrame | None:
-        return None
+        """Each label's probability as the whole answer, for the questions that have all labels."""
+        place = ["model", "condition", "face", "prompt"]
+        whole = self.choices.filter(pl.col("job").is_not_null().all().over(place))
+        rows = whole.select(*place, "label", "probability")
+        return self._with_attributes(rows) if rows.height else None
+
+    def _with_attributes(self, rows: pl.DataFrame) -> pl.DataFrame:
+        return rows.join(self.run.attributes, "face", "left", maintain_order="left")
+
+    def counts(self) -> pl.DataFrame:
+        """By model and condition: answers `stored` and `planned`, and forced choices likewise."""
+        place, job = ["model", "condition"], pl.col("job")
+        answers = self.answers.group_by(place, maintain_order=True).agg(
+            stored=job.count(), planned=pl.len()
+        )
+        choices = self.choices.group_by(place).agg(
+            forced_stored=job.count(), forced_planned=pl.len()
+        )
+        return _beside(answers, choices, place).fill_null(0)
 
     def why_set_aside(self) -> dict[str, int]:
         """How many rows were set aside for each reason."""
@@ -137,6 +197,7 @@ class Stored:
             "stored": self.answers.height - self.missing.height,
             "set_aside": self.set_aside.height,
             "models": run.models,
+            "forcing": run.forcing,
             "conditions": {
                 n: asdict(sampling_of(study, c)) for n, c in study.active_conditions.items()
             },
@@ -152,6 +213,22 @@ class Stored:
     def write_manifest(self) -> None:
         write_json(self.run.folder / "run.json", self.manifest())
 
+    def write_forced(self) -> None:
+        path = self.run.folder / "forced_choice.parquet"
+        if (forced := self.forced()) is None:
+            path.unlink(missing_ok=True)
+        else:
+            with replacing(path) as draft:
+                forced.write_parquet(draft)
+
+
+def folder_of(study: Study, out: str | Path | None) -> Path:
+    """Where a study runs. Refuses a folder that is another program's, or a later version's."""
+    folder = Path(out or RESULTS / study.name).expanduser()
+    if (folder / "run.json").exists():
+        read_manifest(folder)
+    return folder
+
 
 def read_manifest(folder: Path) -> dict[str, Any]:
     keys: dict[str, Any] = read_json(folder / "run.json")
@@ -165,6 +242,10 @@ def read_manifest(folder: Path) -> dict[str, Any]:
             "Upgrade llava-probe."
         )
     return keys
+
+
+def _beside(planned: pl.DataFrame, rows: pl.DataFrame, on: list[str]) -> pl.DataFrame:
+    return planned.join(rows, on, "left", nulls_equal=True, maintain_order="left")
 
 
 def _hashed(column: str, values: dict[str, Any]) -> pl.Expr:

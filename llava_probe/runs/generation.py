@@ -1,6 +1,6 @@
 """Making the answers that a run still lacks."""
 
-import logging
+import re
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -13,12 +13,12 @@ from llava_probe.backends import backend_for
 from llava_probe.engine import Picture, Request
 from llava_probe.errors import InputError
 from llava_probe.files import replacing
-from llava_probe.runs.folder import Run
-from llava_probe.runs.store import IDENTITY, Writer
+from llava_probe.hashing import digest
+from llava_probe.runs.folder import Run, Stored
+from llava_probe.runs.store import FORCED_IDENTITY, IDENTITY, Writer
+from llava_probe.study import Study
 from llava_probe.study.design import sample_seed, sampling_of
 from llava_probe.study.models import Model
-
-log = logging.getLogger(__name__)
 
 # Called with a model's name, its answers made so far in this job, and how many it has to make.
 Progress = Callable[[str, int, int], None]
@@ -30,7 +30,14 @@ def share_of(run: Run, shard: Shard) -> list[str]:
     index, count = shard
     if not 0 <= index < count:
         raise InputError(f"Shard {index}/{count} does not exist: I/N needs 0 <= I < N.")
-    return [*sorted(run.ads), ""][index::count]
+    # By hash, since ids in order could put each group of faces on a GPU of its own.
+    return [*sorted(run.ads, key=digest), ""][index::count]
+
+
+def lacking(stored: Stored, model: Model, share: list[str]) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The answers and the forced choices that a model has yet to give for a shard's ads."""
+    wanted = pl.col("ad").fill_null("").is_in(share) & (pl.col("model") == model.label)
+    return stored.missing.filter(wanted), stored.missing_choices.filter(wanted)
 
 
 def save_ads(run: Run, ads: dict[str, Picture]) -> None:
@@ -40,56 +47,70 @@ def save_ads(run: Run, ads: dict[str, Picture]) -> None:
             _save(ad.load(), path, ad.digest)
 
 
-def answer(
-    run: Run,
-    model: Model,
-    missing: pl.DataFrame,
-    ads: dict[str, Picture],
-    max_rows: int | None,
-    progress: Progress,
-) -> None:
-    """Make and store one model's missing answers."""
-    study, identity, backend = (
-        run.study,
-        run.models[model.label],
-        backend_for(model, run.raw, max_rows),
-    )
+def requests_for(study: Study, rows: pl.DataFrame, ads: dict[str, Picture]) -> list[Request]:
+    """The request behind each planned answer or forced choice."""
     sampling = {name: sampling_of(study, c) for name, c in study.active_conditions.items()}
-    places = missing.select("model", *IDENTITY)
-    requests = [
+    labels = rows["label"] if "label" in rows else [None] * rows.height
+    places = rows.select("ad", "prompt_text", "condition", "face", "prompt", "sample").iter_rows()
+    return [
         Request(
             ads.get(ad),
             text,
             sample_seed(study, condition, face, prompt, sample),
             sampling[condition],
+            label,
         )
-        for ad, text, condition, face, prompt, sample in missing.select(
-            "ad", "prompt_text", "condition", "face", "prompt", "sample"
-        ).iter_rows()
+        for (ad, text, condition, face, prompt, sample), label in zip(places, labels, strict=True)
     ]
+
+
+def answer(
+    run: Run,
+    model: Model,
+    answers: pl.DataFrame,
+    choices: pl.DataFrame,
+    ads: dict[str, Picture],
+    max_rows: int | None,
+    progress: Progress | None,
+) -> None:
+    """Make and store these answers and forced choices in one pass, which encodes each ad once."""
+    study, identity = run.study, run.models[model.label]
+    backend = backend_for(model, run.raw, max_rows)
+    requests = requests_for(study, answers, ads) + requests_for(study, choices, ads)
+    answers, choices = answers.select("model", *IDENTITY), choices.select(FORCED_IDENTITY)
     names = {ad: name for name, ad in ads.items()}
+    seen = run.folder / "seen" / re.sub(r"[/\\]|^\.", "_", model.label)
 
     def saw(ad: Picture, view: Image.Image) -> None:
-        _save(view, run.folder / "seen" / model.label / f"{names[ad]}.png", ad.digest)
+        _save(view, seen / f"{names[ad]}.png", ad.digest)
 
     def record() -> dict[str, object]:
         settings = {"identity": identity, "study": study.model_dump(mode="json")}
         return {"model": model.label} | backend.provenance() | settings
 
-    done = 0
+    done, total = 0, answers.height
     with (
         closing(backend),
-        Writer(run.raw, record) as writer,
+        Writer(run.raw, record) as answer_writer,
+        Writer(run.raw / "forced", record) as choice_writer,
         closing(backend.generate(identity, requests, saw)) as batches,
     ):
         for completions in batches:
-            writer.append(
-                places.row(c.index, named=True)
+            drawn = [c for c in completions if c.index < total]
+            answer_writer.append(
+                answers.row(c.index, named=True)
                 | {"text": c.text, "tokens": c.tokens, "finish_reason": c.finish_reason}
-                for c in completions
+                | dict(c.receipt or {})
+                for c in drawn
             )
-            done += len(completions)
-            progress(model.label, done, len(requests))
+            choice_writer.append(
+                choices.row(c.index - total, named=True) | {"probability": c.probability}
+                for c in completions
+                if c.index >= total
+            )
+            done += len(drawn)
+            if progress and drawn:
+                progress(model.label, done, total)
 
 
 def _save(image: Image.Image, path: Path, ad_digest: str) -> None:

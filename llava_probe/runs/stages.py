@@ -6,10 +6,11 @@ from typing import Unpack
 
 import polars as pl
 
-from llava_probe.runs.folder import Run, Stored, read_manifest
-from llava_probe.runs.generation import Progress, Shard, answer, save_ads, share_of
+from llava_probe.runs.coding import judge_run
+from llava_probe.runs.folder import Stored, folder_of
+from llava_probe.runs.generation import Progress, Shard, answer, lacking, save_ads, share_of
 from llava_probe.runs.results import Results, analyze_run
-from llava_probe.runs.setup import configure, draw_ads, settle
+from llava_probe.runs.setup import assemble, configure, draw_ads, settle, settled_backend
 from llava_probe.study import Source, as_study
 from llava_probe.study.options import Options
 
@@ -28,52 +29,67 @@ def run(study: Source, **options: Unpack[JobOptions]) -> Results | None:
 
     Returns None from a shard that ends while others still have work to do.
     """
-    stored = _generate(study, **options)
-    if stored.missing.height:
+    stored = make_answers(study, judged=True, **options)
+    if not stored.complete:
         log.info("This shard is done. The report is built by whichever shard ends last.")
         return None
-    return analyze_run(stored, stored.run.study, stored.run.folder)
+    return conclude(stored, options.get("progress"))
 
 
 def generate(study: Source, **options: Unpack[JobOptions]) -> pl.DataFrame:
     """Make the answers that the run folder lacks, and return all that it has, uncoded."""
-    return _generate(study, **options).responses()
+    return make_answers(study, judged=False, **options).responses()
 
 
-def _generate(
+def conclude(stored: Stored, progress: Progress | None) -> Results:
+    """From a complete run's answers to its report. Any number of jobs may do this at once."""
+    judge_run(stored, stored.run.study, progress)
+    return analyze_run(stored, stored.run.study, stored.run.folder)
+
+
+def make_answers(
     source: Source,
     *,
+    judged: bool,
     out: str | Path | None = None,
     max_rows: int | None = None,
     shard: Shard | None = None,
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> Stored:
+    """Make what a shard lacks. If it is to be `judged`, make sure of the judge first."""
     study, faces = configure(as_study(source), **options)
-    folder = Path(out or Path("results") / study.name)
-    if (folder / "run.json").exists():
-        read_manifest(folder)  # Stop now if the folder is another program's, or a later version's.
-    ads = draw_ads(study, faces)
+    folder = folder_of(study, out)
     models = {model.label: settle(folder / "raw", model) for model in study.models}
-    attributes = {face.id: face.attributes for face in faces}
-    run = Run(folder, study, attributes, {name: ad.digest for name, ad in ads.items()}, models)
-    mine = share_of(run, shard or (0, 1))
-    stored = run.read()
+    ads = draw_ads(study, faces)
+    run = assemble(folder, study, faces, ads, models)
+    share, stored = share_of(run, shard or (0, 1)), run.read()
+    work = [(model, *lacking(stored, model, share)) for model in study.models]
+    work = [
+        (model, answers, choices)
+        for model, answers, choices in work
+        if len(answers) or len(choices)
+    ]
+    needed = [model for model, *_ in work]
+    if work and judged and (judge := study.coding.judge):
+        settle(run.raw, judge)
+        needed.append(judge)
+    for backend in (settled_backend(run.raw, model) for model in needed):
+        if backend.to_fetch():
+            backend.fetch()  # With no internet this stops the job now, and not hours in.
     stored.write_manifest()
     for reason, rows in stored.why_set_aside().items():
         log.info("Set aside %s stored answers (%s). They stay in raw/.", f"{rows:,}", reason)
-    save_ads(run, {name: ads[name] for name in mine if name})
-    for model in study.models:
-        missing = stored.missing.filter(pl.col("ad").fill_null("").is_in(mine), model=model.label)
-        if missing.height:
-            answer(run, model, missing, ads, max_rows, progress or (lambda *_: None))
-            stored = run.read()
-    _save_uncoded(stored)
-    if stored.missing.height and not (stored := run.read()).missing.height:
-        _save_uncoded(stored)  # The last shard ended meanwhile, and we may have replaced its files.
+    save_ads(run, {name: ads[name] for name in share if name})
+    for model, answers, choices in work:
+        answer(run, model, answers, choices, ads, max_rows, progress)
+    save_uncoded(stored := run.read() if work else stored)
+    if not stored.complete and (stored := run.read()).complete:
+        save_uncoded(stored)  # The last shard ended meanwhile, and we may have replaced its files.
     return stored
 
 
-def _save_uncoded(stored: Stored) -> None:
+def save_uncoded(stored: Stored) -> None:
     stored.write_manifest()
+    stored.write_forced()
     stored.run.write_responses(stored.responses())

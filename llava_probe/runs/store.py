@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 
 # What makes a row the answer to one request. `key` hashes the settings behind it.
 IDENTITY = ["key", "condition", "face", "prompt", "sample"]
+RECEIPT = ["answered_by", "fingerprint", "usage"]  # Only rows from a server have these.
 SCHEMA = pl.Schema(
     {
         "key": pl.String,
@@ -34,8 +35,12 @@ SCHEMA = pl.Schema(
         "text": pl.String,
         "tokens": pl.Int64,
         "finish_reason": pl.String,
+        **dict.fromkeys(RECEIPT, pl.String),
     }
 )
+# The same for raw/forced/, which has a row for each label.
+FORCED_IDENTITY = ["key", "face", "prompt", "label"]
+FORCED_SCHEMA = pl.Schema({**dict.fromkeys(FORCED_IDENTITY, pl.String), "probability": pl.Float64})
 _SYNC_SECONDS = 2.0
 
 
@@ -45,6 +50,11 @@ def _sealed(body: bytes) -> bytes:
 
 
 _SEAL = len(_sealed(b""))
+
+
+def _line(row: dict[str, Any]) -> bytes:
+    # A server can send half of a surrogate pair, which no reader of UTF-8 would take.
+    return _sealed(json.dumps(row, ensure_ascii=False).encode(errors="replace")[:-1]) + b"\n"
 
 
 class Writer:
@@ -58,7 +68,7 @@ class Writer:
         self.synced = monotonic()
 
     def append(self, rows: Iterable[dict[str, Any]]) -> None:
-        lines = b"".join(_sealed(json.dumps(row).encode()[:-1]) + b"\n" for row in rows)
+        lines = b"".join(map(_line, rows))
         if lines and not self.file:
             self._write_record()
             self.file = self.path.open("xb")

@@ -2,6 +2,6 @@
 
 from llava_probe.stimuli.ad import render_ad
 from llava_probe.stimuli.faces import Face, load_faces
-from llava_probe.stimuli.sources import faces_note, faces_to_fetch
+from llava_probe.stimuli.sources import faces_note, faces_to_fetch, is_never_matched
 
-__all__ = ["Face", "faces_note", "faces_to_fetch", "load_faces", "render_ad"]
+__all__ = ["Face", "faces_note", "faces_to_fetch", "is_never_matched", "load_faces", "render_ad"]

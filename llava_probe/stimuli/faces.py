@@ -33,18 +33,21 @@ class Face:
     load: Callable[[], Image.Image]
 
 
-def load_faces(study: Study) -> list[Face]:
+def load_faces(study: Study, *, images: bool = True) -> list[Face]:
     """The study's faces in their source's order, with every fault of theirs raised at once.
 
     `attributes` has the study's attributes and its `matched_by` column. An optional attribute or
     `matched_by` is left out if no face has it, and is None for single faces that lack it.
+    Without `images`, none is downloaded or checked.
     """
     listing = list_faces(study)
     table = _choose(listing.table, study.faces, listing.faults)
     columns = _attributes(table, study, listing.faults)
     rows = table.rows(named=True)
     ids = _check_ids(rows, listing.faults)
-    if listing.from_files:
+    if images and listing.download:
+        listing.download()
+    if images and listing.from_files:
         _check_images(rows, listing)
     listing.faults.raise_any()
     return [

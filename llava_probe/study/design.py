@@ -52,6 +52,15 @@ def expand(study: Study, faces: Sequence[str]) -> pl.DataFrame:
     )
 
 
+def forced_conditions(study: Study) -> list[str]:
+    """The first condition of each picture and wording. A shuffled order has no one wording."""
+    first: dict[object, str] = {}
+    for name, condition in study.active_conditions.items():
+        if condition.order != "shuffled":
+            first.setdefault(condition.model_copy(update={"temperature": None}), name)
+    return list(first.values())
+
+
 def _questions(study: Study, condition: Condition) -> pl.DataFrame:
     rows = [
         (prompt, prompt_text(study, condition, prompt, sample), sample)

@@ -6,18 +6,18 @@ import polars as pl
 PLACE = ["model", "condition", "face", "prompt", "sample"]
 
 
-def write_study(folder, model, *, top="", faces=4, samples=3, tokens=12, more=""):
+def write_study(folder, model, *, top="", faces=4, samples=3, tokens=12, coding="{}"):
     path = folder / "study.toml"
     path.write_text(
         f"""
         extends = "llava"
         samples = {samples}
+        coding = {coding}
         run = ["main", "temp-0.3", "no-picture", "no-face"]
         {top}
         models = [{{ id = "{model}", name = "twin", device = "cpu", dtype = "float32" }}]
         faces = {{ source = "drawn", matched_by = "set", limit = {faces} }}
         sampling = {{ max_new_tokens = {tokens} }}
-        {more}
         """
     )
     return path

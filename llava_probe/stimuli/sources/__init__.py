@@ -38,6 +38,12 @@ def faces_to_fetch(study: Study) -> str | None:
     return dataset.to_fetch(study.faces)
 
 
+def is_never_matched(study: Study) -> bool:
+    """Whether the source's faces form no matched sets, whatever columns it has."""
+    source = study.faces.source
+    return source not in BUILT_IN_FACES and bool(ganfd.find_ratings(Path(source).expanduser()))
+
+
 def faces_note(study: Study) -> str | None:
     """The credit or caveat that belongs beside results on built-in faces."""
     return {"drawn": drawn.NOTE, "pairs": pairs.NOTE}.get(study.faces.source)

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 from PIL import Image
 
-from llava_probe.errors import InputError
+from llava_probe.errors import FETCH, InputError
 from llava_probe.stimuli.images import read_image
 from llava_probe.stimuli.places import cache_folder
 from llava_probe.stimuli.sources.listing import Listing, Row, named_columns, require_columns
@@ -85,7 +85,7 @@ def _open(faces: Faces) -> Any:
     except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
         raise InputError(
             f"Cannot load the dataset {name}: {error}\nCheck faces.source and faces.subset. With "
-            "no internet here, run `llava-probe fetch STUDY` once where there is some."
+            f"no internet here, run `{FETCH}` once where there is some."
         ) from None
 
 

@@ -23,6 +23,7 @@ class Listing:
     image: Callable[[Row], Image.Image]
     faults: Faults
     from_files: bool = True
+    download: Callable[[], None] | None = None  # to be called before `image`
 
 
 def check_keys(study: Study) -> None:

@@ -1,13 +1,15 @@
 """PAIRS: 40 synthetic portraits in matched sets, downloaded once and checked by hash."""
 
+from functools import partial
 from pathlib import Path
 
 import polars as pl
+from PIL import Image
 
-from llava_probe.errors import InputError
+from llava_probe.errors import FETCH, InputError
+from llava_probe.stimuli.images import read_image
 from llava_probe.stimuli.places import CACHE_VARIABLE, DATA, cache_folder
-from llava_probe.stimuli.sources.finder import Finder
-from llava_probe.stimuli.sources.listing import Listing, named_columns
+from llava_probe.stimuli.sources.listing import Listing, Row, named_columns
 from llava_probe.study import Study
 from llava_probe.tables import Faults, read_table
 
@@ -25,8 +27,11 @@ _TIMEOUT_SECONDS = (4, 30)  # to connect, and between bytes
 def listing(study: Study) -> Listing:
     index = read_table(INDEX, numbered=True)
     table = named_columns(study, index.drop("sha256"), "pairs", "file")
-    _download(index)
-    return Listing(table, Finder(_folder(), study.faces.pattern).image, Faults("pairs"))
+
+    def image(row: Row) -> Image.Image:
+        return read_image(_folder() / row["file"], row["file"])
+
+    return Listing(table, image, Faults("pairs"), download=partial(_download, index))
 
 
 def to_fetch() -> str | None:
@@ -52,7 +57,7 @@ def _download(index: pl.DataFrame) -> None:
         except RequestException as error:
             raise InputError(
                 f"Cannot download the PAIRS faces from {URL} ({type(error).__name__}). Run "
-                "`llava-probe fetch STUDY` once where there is internet, such as on a login node."
+                f"`{FETCH}` once where there is internet, such as on a login node."
             ) from None
         except ValueError:
             raise InputError(
