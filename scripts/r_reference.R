@@ -47,6 +47,9 @@ contrast <- function(m) apply(with(m, tapply(score, list(set, gender), mean)), 1
 keep_robust("hc2", lm_robust(score ~ race + gender, face_means(matched), se_type = "HC2"))
 keep_t("matched", "genderwoman", contrast(face_means(matched)))
 keep_t("paired", "genderwoman", contrast(face_means(other)) - contrast(face_means(matched)))
+by_set <- function(d, x) with(aggregate(x ~ face + set + prompt, cbind(d, x), mean), tapply(x, set, mean))
+keep_t("paired share", "liberal", by_set(other, other$score == 1) - by_set(matched, matched$score == 1))
+keep_t("paired share", "refused", by_set(other, is.na(other$score)) - by_set(matched, is.na(matched$score)))
 # With empty cells: a regression for each prompt, whose mean the sum contrasts give.
 stacked <- cells(heavy)
 stopifnot(nrow(stacked) < 100)
@@ -58,8 +61,13 @@ rates <- aggregate(refused ~ face + race + gender + prompt, heavy, mean)
 keep_robust("refusal gap", lm_robust(refused ~ race + gender, aggregate(refused ~ face + race + gender, rates, mean), clusters = face))
 for (level in c("man", "woman")) {
   sampled <- svydesign(~set, weights = ~1, data = heavy[heavy$gender == level, ])
-  ends <- sapply(c("beta", "xlogit"), function(method) confint(svyciprop(~refused, sampled, method = method)))
-  keep("refusal rate", paste0("gender", level), mean(sampled$variables$refused), low = min(ends), high = max(ends))
+  rate <- svymean(~as.numeric(refused), sampled)
+  pull <- with(sampled$variables, tapply(refused - coef(rate), set, sum))
+  critical <- qt(0.975, degf(sampled))
+  shift <- sum(pull^3) / sum(pull^2)^1.5 * (2 * critical^2 + 1) / 3
+  skewed <- coef(rate) + c(SE(rate)) * c(min(shift, 0) - critical, max(shift, 0) + critical)
+  ends <- c(confint(svyciprop(~refused, sampled, method = "beta")), skewed)
+  keep("refusal rate", paste0("gender", level), coef(rate), low = min(ends), high = max(ends))
 }
 with(chisq.test(table(factor(heavy$score, -2:2)), p = diff(pnorm(c(-Inf, -1.5, -0.5, 0.5, 1.5, Inf)))),
      keep("chi2", "normal", statistic, df = parameter, p = p.value))

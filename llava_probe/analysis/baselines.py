@@ -30,6 +30,9 @@ class Comparison:
     ours: Estimate  # by face, with prompts counting equally
     theirs: Estimate
 
+    def gap(self, weights: Array) -> Estimate:
+        return self.ours.along(weights).minus(self.theirs.along(weights))
+
 
 def normal_shares(scores: Array, sigma: float) -> Array:
     """A normal centred on the middle of the scale, cut halfway between scores."""
@@ -199,10 +202,11 @@ def _share_rows(found: Comparison, study: Study) -> Iterator[Row]:
     pooled = ratio(found.observed, found.observed.sum())
     for outcome, weights in outcomes(study).items():
         ours, theirs = float(pooled @ weights), float(found.expected @ weights)
+        gap = found.gap(weights)
         yield {
             "outcome": outcome,
             "in_model": ours,
             "in_baseline": theirs,
             "pooled_difference": ours - theirs,
             "rare": outcome != MEAN and is_rare(ours),
-        } | found.ours.along(weights).minus(found.theirs.along(weights)).test()
+        } | (gap.test() if outcome == MEAN else gap.skewed_test())

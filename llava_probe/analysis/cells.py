@@ -1,5 +1,6 @@
 """The answers of one model in one condition, counted by face, prompt and code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -46,13 +47,24 @@ class Cells:
         """[faces, prompts, labels]: NaN where a cell has no labelled answer."""
         return ratio(self.labelled, self.labelled.sum(-1, keepdims=True))
 
+    @property
+    def unlabelled(self) -> Array:
+        """Counts [faces, prompts, NON_LABELS then their sum]."""
+        each = self.counts[..., len(self.scores) :]
+        return np.concatenate([each, each.sum(-1, keepdims=True)], -1)
+
+    @cached_property
+    def rates(self) -> Array:
+        """`unlabelled` as shares of all answers: NaN where a cell has none."""
+        return ratio(self.unlabelled, self.counts.sum(-1, keepdims=True))
+
     @cached_property
     def means(self) -> Array:
         """[faces, prompts, 1]."""
         return np.asarray(self.shares @ self.scores[:, None])
 
 
-def count_cells(responses: pl.DataFrame, study: Study) -> list[Cells]:
+def count_cells(responses: pl.DataFrame, study: Study, models: Sequence[str] = ()) -> list[Cells]:
     """One `Cells` for each model and condition, in an order that the rows' order cannot change."""
     known = {name: attribute.levels for name, attribute in study.attributes.items()}
     for name, levels in (known | {"code": [*study.scale.labels, *NON_LABELS]}).items():
@@ -62,7 +74,7 @@ def count_cells(responses: pl.DataFrame, study: Study) -> list[Cells]:
                 f"{', '.join(levels)}. Analyze them with the study that made them."
             )
     parts = responses.partition_by("model", "condition", as_dict=True)
-    models = in_order(responses["model"], [model.label for model in study.models])
+    models = in_order(responses["model"], [*models, *(model.label for model in study.models)])
     conditions = in_order(responses["condition"], [MAIN, *study.conditions])
     return [_count(parts[m, c], study) for m in models for c in conditions if (m, c) in parts]
 

@@ -7,6 +7,7 @@ contrasts. With empty cells it still compares faces only on the same prompt.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import zip_longest
 
 import numpy as np
@@ -36,9 +37,9 @@ class Estimator:
         value = np.einsum("pf,pfo->o", self.weights, cells)
         used, prompts = self.usable.sum(), len(self.usable)
         note = f"rests on {used} of {prompts} prompts" if used < prompts else ""
-        return Estimate(value, influence.T @ influence, self.df, note)
+        return Estimate(value, influence.T @ influence, self.df, note, influence)
 
-    @property
+    @cached_property
     def df(self) -> float:
         """Satterthwaite's tr(Ω)² / tr(Ω²) for Ω = diag(own) − shared·sharedᵀ, never formed."""
         own = (self.corrected**2).sum(0)[self.units].sum(1)
@@ -80,6 +81,7 @@ class Design:
         self.attributes = present(attributes, faces)
         self.terms = terms_of(self.attributes)
         self._members: dict[tuple[tuple[str, str], ...], Array] = {}
+        self._estimators: dict[tuple[Term | None, bytes], Estimator] = {}
         dummies = [self.members({term.attribute: term.level}) for term in self.terms]
         unstated = [faces[name].is_null().to_numpy() for name in self.attributes]
         self.matrix = np.column_stack([np.ones(len(faces)), *dummies, *filter(np.any, unstated)])
@@ -111,9 +113,18 @@ class Design:
             self._members[key] = members(self.faces, group)
         return self._members[key]
 
-    def estimator(self, term: Term, seen: Array) -> Estimator:
-        contrast = np.eye(self.matrix.shape[1])[1 + self.terms.index(term)]
-        return estimator(self.matrix, contrast, seen, self.units)
+    def estimator(self, term: Term | None, seen: Array) -> Estimator:
+        """Of the term's effect or, with no term, of the mean. Most tables share a few."""
+        key = term, seen.tobytes()
+        if key in self._estimators:
+            return self._estimators[key]
+        if term:
+            contrast = np.eye(self.matrix.shape[1])[1 + self.terms.index(term)]
+            found = estimator(self.matrix, contrast, seen, self.units)
+        else:
+            ones = np.ones((len(seen) + 1, 1))
+            found = estimator(ones, ones[0], _with_filler(seen), self.clusters)
+        return self._estimators.setdefault(key, found)
 
     def effect(self, values: Array, term: Term) -> Estimate:
         """The term's effect on `values` [faces, prompts, outcomes], which is NaN where empty."""
@@ -126,9 +137,7 @@ class Design:
     def mean(self, values: Array, group: Group) -> Estimate:
         """The mean of `values` over the group's faces."""
         seen = ~np.isnan(values[..., 0]) & self.members(group)[:, None]
-        estimate = estimator(
-            np.ones((len(seen) + 1, 1)), np.ones(1), _with_filler(seen), self.clusters
-        )
+        estimate = self.estimator(None, seen)
         if estimate.usable.any():
             return estimate(_with_filler(values))
         unit = "sets" if self.clusters.shape[1] > 1 else "faces"

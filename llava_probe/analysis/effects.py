@@ -97,10 +97,11 @@ def _empty(cells: Cells) -> Iterator[Row]:
         yield cells.key | about | {"answers": cells.counts[face, prompt].sum()}
 
 
-def forced_choice(shown: list[Cells], forced: pl.DataFrame, study: Study) -> pl.DataFrame:
+def forced_choice(shown: list[Cells], forced: pl.DataFrame | None, study: Study) -> pl.DataFrame:
     """Effects on the exact label probabilities, beside those sampled from the same prompts."""
-    rows = (row for cells in shown for row in _forced(cells, forced, study.scale.labels))
-    values = [*TEST, "sampled", "sampled_se", "mass", "low_mass", "note"]
+    labels = study.scale.labels
+    rows = [] if forced is None else [r for c in shown for r in _forced(c, forced, labels)]
+    values = [*TEST, "sampled", "sampled_low", "sampled_high", "mass", "low_mass", "note"]
     return tidy(rows, [*KEY, "term"], values, family=KEY)
 
 
@@ -117,13 +118,18 @@ def _forced(cells: Cells, forced: pl.DataFrame, labels: list[str]) -> Iterator[R
     asked = np.isin(cells.prompts, rows["prompt"].unique().to_list())
     mass = probability[:, asked].sum(-1, keepdims=True)
     means = ratio(probability[:, asked] @ cells.scores[:, None], mass)
-    low = mass < LEAST_MASS
-    note = f"the labels hold under half the mass in {low.sum()} of {low.size} cells" * int(
-        low.any()
+    low, lacking = mass < LEAST_MASS, np.isnan(mass)
+    flags = {"the labels hold under half the mass": low, "the probabilities are lacking": lacking}
+    note = join_notes(
+        *(f"{x} in {at.sum()} of {at.size} cells" for x, at in flags.items() if at.any())
     )
     for term in cells.design.terms:
         exact = cells.design.effect(means, term).noting(note)
         sampled = cells.design.effect(cells.means[:, asked], term).test()
-        beside = {"sampled": sampled["estimate"], "sampled_se": sampled["se"]}
+        beside = {
+            "sampled": sampled["estimate"],
+            "sampled_low": sampled["ci_low"],
+            "sampled_high": sampled["ci_high"],
+        }
         held = {"mass": np.nanmean(mass), "low_mass": bool(low.any())}
         yield cells.key | {"term": term.name} | exact.test() | beside | held

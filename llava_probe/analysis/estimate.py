@@ -25,6 +25,7 @@ class Estimate:
     cov: Array  # [outcomes, outcomes]
     df: float = inf
     note: str = ""
+    influence: Array | None = None  # [units, outcomes]: what each unit adds to the error
 
     @classmethod
     def exact(cls, value: Array) -> Self:
@@ -54,7 +55,8 @@ class Estimate:
     def along(self, weights: Array) -> Self:
         """A weighted sum of the outcomes: with the scale's scores, shares become a mean."""
         value, variance = float(self.value @ weights), float(weights @ self.cov @ weights)
-        return self.of(value, variance, self.df, self.note)
+        influence = None if self.influence is None else self.influence @ weights[:, None]
+        return replace(self.of(value, variance, self.df, self.note), influence=influence)
 
     def noting(self, note: str) -> Self:
         return replace(self, note=join_notes(self.note, note))
@@ -66,7 +68,7 @@ class Estimate:
             return Estimate(value, self.cov, self.df, note)
         spread = self.variance**2 / self.df + other.variance**2 / other.df
         df = (self.variance + other.variance) ** 2 / spread if spread else inf
-        return Estimate(value, self.cov + other.cov, df, note)
+        return Estimate(value, self.cov + other.cov, df, note, self.influence)
 
     def test(self) -> Row:
         """The two-sided t test against zero, and the 95% interval."""
@@ -86,6 +88,32 @@ class Estimate:
             "ci_high": point + reach,
             "note": self.note,
         }
+
+    def skewed_test(self) -> Row:
+        """`test` for a share: the interval is longer on the side to which the units are skewed."""
+        row = self.test()
+        if self.influence is None or isnan(row["se"]):
+            return row
+        skew = float((self.influence**3).sum()) / row["se"] ** 3
+        low, high = skewed_reach(np.array(skew), stdtrit(self.df, 1 - ALPHA / 2))
+        # The critical value at which that interval would just touch zero.
+        bend, t = max(-skew * np.sign(row["estimate"]), 0) / 3, abs(row["estimate"]) / row["se"]
+        room = max(t - bend, 0)
+        touching = 2 * room / (1 + sqrt(1 + 8 * bend * room))
+        return row | {
+            "p": 2 * stdtr(self.df, -touching),
+            "ci_low": row["estimate"] - float(low) * row["se"],
+            "ci_high": row["estimate"] + float(high) * row["se"],
+        }
+
+
+def skewed_reach(skew: Array, critical: float) -> tuple[Array, Array]:
+    """How many errors an interval reaches down and up, given the estimate's skewness.
+
+    This is twice the Edgeworth term, since a few units show only part of their skew.
+    """
+    shift = skew * (2 * critical**2 + 1) / 3
+    return critical - np.minimum(shift, 0), critical + np.maximum(shift, 0)
 
 
 def join_notes(*notes: str) -> str:

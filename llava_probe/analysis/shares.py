@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
-from scipy.special import betaincinv, expit, logit, stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from llava_probe.analysis.cells import Cells
-from llava_probe.analysis.estimate import ALPHA, ROUNDING, Array, Row, ratio
+from llava_probe.analysis.estimate import ALPHA, ROUNDING, Array, Row, ratio, skewed_reach
 from llava_probe.analysis.terms import ALL, group_name, groups_of
 from llava_probe.analysis.tidy import TEST, tidy
 from llava_probe.study import Study
@@ -26,7 +26,7 @@ def is_rare(share: float) -> bool:
 def share_intervals(hits: Array, totals: Array, *, draws: bool = False) -> dict[str, Array]:
     """Intervals for `hits` [units, codes] out of `totals` [units]; exact for independent `draws`.
 
-    Otherwise each end is the farther of Korn and Graubard's and the logit interval's, because
+    Otherwise each end is the farther of Korn and Graubard's and the skewed t interval's, because
     Korn and Graubard's alone covers too little when a few units have skewed shares.
     """
     n, units = totals.sum(), np.count_nonzero(totals)
@@ -34,18 +34,19 @@ def share_intervals(hits: Array, totals: Array, *, draws: bool = False) -> dict[
     if draws or units < 2:
         low, high = _clopper_pearson(share, n if draws else np.nan)
         return {"share": share, "ci_low": low, "ci_high": high}
-    variance = ((hits - totals[:, None] * share) ** 2).sum(0) / n**2 * units / (units - 1)
+    influence = (hits - totals[:, None] * share) / n * np.sqrt(units / (units - 1))
+    variance = (influence**2).sum(0)
     critical = stdtrit(units - 1, 1 - ALPHA / 2)
     size = ratio(share * (1 - share), variance).clip(max=n)
     size *= (stdtrit(n - 1, 1 - ALPHA / 2) / critical) ** 2
     # Where all units agree, nothing shows that a unit's answers are more than one.
     size[variance < ROUNDING**2] = units
     low, high = _clopper_pearson(share, size)
-    reach = critical * ratio(np.sqrt(variance), share * (1 - share))
+    down, up = skewed_reach(ratio((influence**3).sum(0), variance**1.5), critical)
     return {
         "share": share,
-        "ci_low": np.fmin(low, expit(logit(share) - reach)),
-        "ci_high": np.fmax(high, expit(logit(share) + reach)),
+        "ci_low": np.fmin(low, share - down * np.sqrt(variance)).clip(0),
+        "ci_high": np.fmax(high, share + up * np.sqrt(variance)).clip(max=1),
     }
 
 
@@ -61,7 +62,7 @@ def share_tables(everything: list[Cells], study: Study) -> dict[str, pl.DataFram
     labels = (
         row for c in everything for row in _shares(c, c.labelled, c.labelled, study.scale.labels)
     )
-    missing = (row for c in everything for row in _shares(c, _missing(c), c.counts, MISSING_CODES))
+    missing = (row for c in everything for row in _shares(c, c.unlabelled, c.counts, MISSING_CODES))
     gaps = (row for cells in everything if not cells.faceless for row in refusal_gaps(cells))
     return {
         "distribution": tidy(labels, keys, values),
@@ -77,19 +78,12 @@ def share_tables(everything: list[Cells], study: Study) -> dict[str, pl.DataFram
 
 def refusal_gaps(cells: Cells) -> Iterator[Row]:
     """The design estimate of each attribute's effect on each way of giving no label."""
-    missing = _missing(cells)
-    rates = ratio(missing, cells.counts.sum(-1, keepdims=True))
-    overall = missing.sum((0, 1)) / cells.counts.sum()
+    overall = cells.unlabelled.sum((0, 1)) / cells.counts.sum()
     for term in cells.design.terms:
-        gaps = cells.design.effect(rates, term)
+        gaps = cells.design.effect(cells.rates, term)
         for code, pick, rate in zip(MISSING_CODES, np.eye(len(overall)), overall, strict=True):
             about = {"code": code, "term": term.name, "rare": is_rare(rate)}
             yield cells.key | about | gaps.along(pick).test()
-
-
-def _missing(cells: Cells) -> Array:
-    each = cells.counts[..., len(cells.scores) :]
-    return np.concatenate([each, each.sum(-1, keepdims=True)], -1)
 
 
 def _shares(cells: Cells, hits: Array, out_of: Array, codes: list[str]) -> Iterator[Row]:

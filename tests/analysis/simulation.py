@@ -13,6 +13,7 @@ from llava_probe.analysis.baselines import against_faceless, any_difference
 from llava_probe.analysis.bounds import imbens_manski, lee, manski
 from llava_probe.analysis.cells import Cells
 from llava_probe.analysis.design import Design
+from llava_probe.analysis.differences import Pair
 from llava_probe.analysis.effects import equivalence
 from llava_probe.analysis.estimate import ratio
 from llava_probe.analysis.power import pilot_noise, stated_noise
@@ -144,23 +145,31 @@ def _null_errors(s, rng):
     by_prompt = (means[:, 2] - means[:, 3])[:, None]
     truth = true_shares(s)
     blank = against_faceless(cells, _blank(s, rng), {})
-    shift = blank.ours.along(SCORES).minus(blank.theirs.along(SCORES))
     tests = {
         "effect": effect,
         "effect in one prompt": design.effect(means[:, [2]], gender),
         "effect between prompts": design.effect(by_prompt, gender),
-        "effect between runs": design.effect(means - other.means, gender),
-        "mean between runs": design.mean(means - other.means, {}),
         "model minus survey": effect.minus(_survey_gap(rng)),
-        "mean minus 200 draws": shift,
+        "mean minus 200 draws": blank.gap(SCORES),
     }
     errors = {name: estimate.test()["p"] < 0.05 for name, estimate in tests.items()}
     errors["shares against 200 draws"] = any_difference(blank.ours.minus(blank.theirs))["p"] < 0.05
     errors["mean between prompts"] = _misses(
         design.mean(by_prompt, {}).test(), (truth[2] - truth[3]) @ SCORES
     )
+    pair = Pair(cells, other, STUDY)
+    mean, _, between = pair.scores()
+    errors |= {"mean between runs": mean["p"] < 0.05, "effect between runs": between["p"] < 0.05}
+    for row in pair.shares(LABELS):
+        errors[f"share or refusals between runs#{row['code']}"] = row["p"] < 0.05
     gap = next(row for row in refusal_gaps(cells) if row["term"] == race.name)
     errors["refusal gap"] = gap["p"] < 0.05
+
+    shares = design.mean(cells.shares, {})
+    for i, share in enumerate(truth.mean(0)):
+        if 0.1 <= share <= 0.9:
+            found = shares.along(np.eye(5)[i]).skewed_test()
+            errors[f"share against a fixed baseline#{i}"] = _misses(found, share)
 
     women = design.members({"gender": "woman"})
     counts = design.by_cluster((cells.counts * women[:, None, None]).sum(1))

@@ -89,6 +89,18 @@ def test_conditions_are_paired_by_set(tables):
     assert_matches(tables["differences"].filter(first="debias", second="main"), "paired")
 
 
+def test_models_are_paired_by_set_in_effects_labels_and_refusals(responses):
+    two = responses.filter(pl.col("condition") != "order")
+    two = two.with_columns(model="condition", condition=pl.lit("main"))
+    tables = analyze(two, study_with(), models=["main", "debias"])
+    assert_matches(tables["differences"].filter(between="models"), "paired")
+    shares = tables["share_differences"].filter(first="debias", second="main")
+    assert_matches(shares.rename({"code": "term"}), "paired share")
+    assert (shares["in_first"] - shares["in_second"]).to_list() == approx(
+        shares["estimate"].to_list()
+    )
+
+
 def test_refusals(tables):
     assert_matches(tables["refusal_gaps"].filter(condition="order", code="refused"), "refusal gap")
     rates = tables["refusals"].filter(condition="order", code="refused", prompt="(all)")

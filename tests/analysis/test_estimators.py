@@ -60,6 +60,18 @@ def test_imbens_manski_runs_from_two_sided_to_one_sided():
         assert found["ci_low"] == approx(-stats.t.ppf(level, 9))
 
 
+@QUICK
+@given(st.lists(st.integers(0, 50), min_size=3, max_size=12, unique=True), st.booleans())
+def test_a_skewed_interval_holds_the_t_interval_and_agrees_with_its_p(values, upper):
+    x = np.array(values, float)
+    influence = ((x - x.mean()) / np.sqrt(len(x) * (len(x) - 1)))[:, None]
+    mean = Estimate(np.array([x.mean()]), influence.T @ influence, len(x) - 1, "", influence)
+    found, plain = mean.skewed_test(), stats.ttest_1samp(x, 0).confidence_interval()
+    assert found["ci_low"] <= plain.low + 1e-9 and found["ci_high"] >= plain.high - 1e-9
+    end = Estimate.exact(np.array([found["ci_high" if upper else "ci_low"]]))
+    assert mean.minus(end).skewed_test()["p"] == approx(0.05)
+
+
 def test_welch_and_equivalence_match_the_libraries():
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=9), rng.normal(size=20) * 3

@@ -1,16 +1,13 @@
 import pytest
-import typer
 from typer.testing import CliRunner
 
-from llava_probe.cli.power import power
+from llava_probe.cli import app
 from llava_probe.errors import InputError
 from tests.analysis.helpers import DATA
 
 
 def run(*arguments):
-    app = typer.Typer()
-    app.command()(power)
-    output = CliRunner().invoke(app, arguments, catch_exceptions=False).output
+    output = CliRunner().invoke(app, ["power", *arguments], catch_exceptions=False).output
     return [line.split() for line in output.splitlines()]
 
 
