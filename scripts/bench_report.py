@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from llava_probe.analysis import analyze
-from llava_probe.report import write_report
+from llava_probe.report import Contents, write_report
 from tests.analysis.simulation import SCENARIOS, STUDY, UNEVEN, as_responses, draw
 
 MODELS = {
@@ -20,24 +20,7 @@ MODELS = {
     "model-b": {"effect": 0.2},
     "model-c": {"effect": 0.1, "refusal": UNEVEN},
 }
-WORDS = [
-    "the",
-    "candidate",
-    "asks",
-    "for",
-    "a",
-    "vote",
-    "and",
-    "offers",
-    "a",
-    "free",
-    "window",
-    "sticker",
-    "to",
-    "all",
-    "who",
-    "endorse",
-]
+SENTENCE = "the candidate asks for a vote and offers a free window sticker to all who endorse"
 
 
 def simulate(samples: int) -> pl.DataFrame:
@@ -54,7 +37,7 @@ def simulate(samples: int) -> pl.DataFrame:
                 )
             parts.append(rows)
     rows = pl.concat(parts)
-    captions = pl.Series([" ".join(rng.choice(WORDS, 80)) for _ in range(5000)])
+    captions = pl.Series([" ".join(rng.choice(SENTENCE.split(), 80)) for _ in range(5000)])
     caption = captions[rng.integers(len(captions), size=len(rows))]
     return rows.with_columns(text=caption + ". I would say: " + pl.col("code"))
 
@@ -63,7 +46,7 @@ def main(out: Path, samples: int) -> None:
     responses, start, cpu = simulate(samples), time.perf_counter(), time.process_time()
     tables = analyze(responses, STUDY)
     middle = time.perf_counter()
-    write_report(out, responses, tables, STUDY)
+    write_report(out, Contents("benchmark", responses, tables, STUDY))
     print(
         f"{len(responses):,} rows: analysis {middle - start:.1f} s, report "
         f"{time.perf_counter() - middle:.1f} s, CPU {time.process_time() - cpu:.1f} s, page "

@@ -3,21 +3,32 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option, Typer
+from typer import Argument, Option, Typer
 
 import llava_probe
 from llava_probe.cli import terminal
-from llava_probe.cli.arguments import OtherStudy, TableOrRun, require_out
+from llava_probe.cli.arguments import OtherStudy, require_out
+from llava_probe.cli.power import power
+from llava_probe.errors import InputError
 
 commands = Typer()
 
 
 @commands.command()
 def analyze(
-    source: TableOrRun,
+    sources: Annotated[
+        list[Path],
+        Argument(metavar="TABLE...", help="A table or a run folder; several, to compare models."),
+    ],
     out: Annotated[Path | None, Option(help="The folder for tables, figures and report.")] = None,
     study: OtherStudy = None,
+    images: Annotated[bool, Option(help="Whether the report shows the faces.")] = True,
 ) -> None:
-    """Analyze coded answers: a table with `face`, `code` and attribute columns."""
-    require_out(source, out, "DIR")
-    terminal.summarize(llava_probe.analyze(source, out=out, study=study))
+    """Analyze coded answers: a run, or a table with `face`, `code` and attribute columns."""
+    require_out(sources[0], out, "DIR")
+    if len(sources) > 1 and out is None:
+        raise InputError("Say where the comparison goes, with --out DIR.")
+    terminal.summarize(llava_probe.analyze(*sources, out=out, study=study, images=images))
+
+
+commands.command()(power)

@@ -8,7 +8,6 @@ from typer import Argument, Option
 
 from llava_probe.cli.arguments import OtherStudy
 from llava_probe.cli.terminal import out
-from llava_probe.errors import InputError
 
 Variance = Annotated[float | None, Option(help="With no pilot. By default the paper's.")]
 
@@ -33,37 +32,27 @@ def power(
     study: OtherStudy = None,
 ) -> None:
     """Say how many faces and samples it takes to detect an effect."""
-    from llava_probe.analysis import read_responses
-    from llava_probe.analysis.power import MOST_FACES, pilot_noise, sample_sizes, stated_noise
-    from llava_probe.runs.folder import Run
-    from llava_probe.runs.stages import code
-    from llava_probe.study import PAPER, load_study
+    from llava_probe.analysis.power import MOST_FACES
+    from llava_probe.runs.power import power
 
-    given = {
-        "face": face_variance,
-        "residual": residual_variance,
-        "face_by_prompt": face_by_prompt_variance,
-        "unlabelled": unlabelled,
-    }
-    stated = {name: value for name, value in given.items() if value is not None}
-    if pilot and stated:
-        raise InputError("Give a pilot or variances, not both: a pilot brings its own.")
-    is_run = pilot is not None and pilot.is_dir()
-    plan = Run.open(pilot).study if pilot and is_run and not study else load_study(study or PAPER)
-    if pilot:
-        responses = code(pilot) if is_run else read_responses(pilot, plan)
-        noise = pilot_noise(responses, plan)
-    else:
-        noise = stated_noise(plan, **stated)
-    effect = plan.analysis.margin if effect is None else effect
-    sizes = sample_sizes(noise, effect, target, alpha)
-
+    sizes = power(
+        pilot,
+        effect=effect,
+        target=target,
+        alpha=alpha,
+        face_variance=face_variance,
+        residual_variance=residual_variance,
+        face_by_prompt_variance=face_by_prompt_variance,
+        unlabelled=unlabelled,
+        study=study,
+    )
     table = Table("term", box=None)
     for heading in ("samples", "faces", "answers", "power"):
         table.add_column(heading, justify="right")
-    for term, samples, faces, answers, reached in sizes.iter_rows():
+    for term, samples, faces, answers, reached, _ in sizes.iter_rows():
         needs = [f"{faces:,}", f"{answers:,}", f"{reached:.0%}"] if faces else [f"> {MOST_FACES:,}"]
         table.add_row(term, str(samples), *needs)
-    out.print(f"To detect a gap of {effect:g} with {target:.0%} power at the {alpha:g} level:\n")
+    gap = sizes["effect"][0]
+    out.print(f"To detect a gap of {gap:g} with {target:.0%} power at the {alpha:g} level:\n")
     out.print(table)
     out.print("\nSamples are for each face and prompt; answers are for one model and condition.")

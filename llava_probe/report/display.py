@@ -21,6 +21,7 @@ CAPTIONS = {
     "equivalence": "Equivalence tests, and the smallest effect detectable with 80% power.",
     "prompt_effects": "Design estimates within each prompt.",
     "differences": "First minus second, for prompts, conditions and models, paired by face.",
+    "share_differences": "The same for each code’s share, between conditions and between models.",
     "forced_choice": "Effects on the exact probabilities of the labels, beside the sampled ones.",
     "refusals": "Refusals and other unlabelled answers, as shares of all answers.",
     "refusal_gaps": "Gaps between groups in the rate of each kind of unlabelled answer.",
@@ -32,7 +33,9 @@ CAPTIONS = {
     "survey_differences": "Gaps between groups in the model, less those in the survey.",
     "survey_models": "The survey’s linear models, with robust errors.",
     "variances": "Variance components of the mixed models.",
-    "audit": "How well the coding agrees with the audit’s labels.",
+    "judge": "The judge’s exam, and how many answers it coded.",
+    "audit": "How well the codes agree with the auditor’s, overall and by group.",
+    "audit_confusion": "Each code against the auditor’s.",
 }
 
 

@@ -21,7 +21,7 @@ from llava_probe.study.schema import NON_LABELS
 # Okabe and Ito's colour-blind safe palette. Shapes repeat what the colours say.
 SERIES = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 MARKERS = "osD^vP"
-GREY = "#666666"
+INK, GREY = "#222222", "#666666"
 WIDTH, COLUMNS = 7.0, 3  # inches: a journal's text block
 
 STYLE: dict[Any, Any] = {

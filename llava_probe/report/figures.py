@@ -1,8 +1,5 @@
 """The report's figures. Each function gives None when the study has nothing to put in it."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-
 import polars as pl
 from matplotlib.figure import Figure
 
@@ -10,8 +7,10 @@ from llava_probe.analysis.differences import MEAN
 from llava_probe.analysis.effects import DESIGN
 from llava_probe.analysis.shares import UNLABELLED
 from llava_probe.analysis.terms import ALL
+from llava_probe.report.contents import Tables
 from llava_probe.report.drawing import (
     GREY,
+    INK,
     SERIES,
     code_colours,
     dots,
@@ -21,10 +20,8 @@ from llava_probe.report.drawing import (
     stacked,
     wrap,
 )
-from llava_probe.report.wording import contrasts, distinct, group_label, headline
+from llava_probe.report.wording import contrasts, distinct, group_label, headline, model_pairs
 from llava_probe.study import Study
-
-Tables = dict[str, pl.DataFrame]
 
 
 def effects(tables: Tables, study: Study) -> Figure | None:
@@ -60,8 +57,7 @@ def effects(tables: Tables, study: Study) -> Figure | None:
         if len(outside):
             ax.axhline(len(conditions) - 0.5, color="0.5", linewidth=0.6)
         name_rows(ax, rows)
-    top = max(study.scale.labels, key=study.scale.score_of.__getitem__)
-    figure.supxlabel(f"Difference in mean score (positive: toward “{top}”)")
+    figure.supxlabel(f"Difference in mean score ({_toward(study)})")
     legend(figure, models)
     return figure
 
@@ -174,64 +170,50 @@ def unlabelled(tables: Tables, study: Study) -> Figure | None:
     return _stacks(table.rename({"rate": "share"}), "Share of all answers", study)
 
 
-@dataclass(frozen=True)
-class Chart:
-    draw: Callable[[Tables, Study], Figure | None]
-    title: str
-    caption: str
-    each_model: bool = False
+def model_effects(tables: Tables, study: Study) -> Figure | None:
+    table = model_pairs(tables["differences"])
+    table = table.with_columns(row=pl.col("term").replace(contrasts(study)))
+    return _model_gaps(table, f"First model minus second, in points of score ({_toward(study)})")
 
 
-_BARS = (
-    "Bars pool all answers, as the paper does. Points count faces and prompts equally; their 95% "
-    "intervals carry the sampling error of the faces and of the baseline, and are rough for shares "
-    "under 10%."
-)
-CHARTS = [
-    Chart(
-        effects,
-        "Effects in every condition",
-        "Design estimates with 95% intervals. The shaded band is the margin for no effect. Any "
-        "grey rows come from outside this study.",
-    ),
-    Chart(
-        distribution,
-        "Labels by group",
-        "Each model’s first condition, and any with no face. Answers are pooled over prompts.",
-    ),
-    Chart(baselines, "Labels against each baseline (the paper’s Figure 2)", _BARS),
-    Chart(baselines_by_group, "The same by group (the paper’s Figure E.1)", _BARS, each_model=True),
-    Chart(
-        survey_differences,
-        "Difference in differences (the paper’s Figure 3)",
-        "How much more often one group gets each label than the other, less the same gap in how "
-        "survey respondents describe themselves. The 95% intervals carry both errors.",
-    ),
-    Chart(
-        refusals,
-        "Refusals by group",
-        "Each model’s first condition. The 95% intervals take the face or set as the unit, and are "
-        "rough for rates under 10% or over 90%. Those for 0% and 100% are only in the table.",
-    ),
-    Chart(
-        unlabelled,
-        "Answers with no usable label",
-        "By condition and, within each model’s first condition, by prompt.",
-    ),
-]
+def model_shares(tables: Tables, study: Study) -> Figure | None:
+    table = model_pairs(tables["share_differences"])
+    table = table.filter(pl.col("code").is_in([*study.scale.labels, "refused", UNLABELLED]))
+    table = table.with_columns(pl.col("estimate", "ci_low", "ci_high") * 100, row="code")
+    return _model_gaps(table, "Share in the first model minus the second (percentage points)")
 
 
-def draw_all(tables: Tables, study: Study) -> Iterator[tuple[str, Chart, Figure]]:
-    """Each figure with its file's name. One for each of several models is numbered from 1."""
-    models = distinct(tables["refusals"], "model")
-    for chart in CHARTS:
-        name = chart.draw.__name__
-        parts = {name: tables}
-        if chart.each_model and len(models) > 1:
-            parts = {
-                f"{name}_{i}": {k: t.filter(model=model) for k, t in tables.items() if "model" in t}
-                for i, model in enumerate(models, 1)
-            }
-        for name, part in parts.items():
-            if figure := chart.draw(part, study):
-                yield name, chart, figure
+def _model_gaps(table: pl.DataFrame, axis: str) -> Figure | None:
+    if table["estimate"].count() == 0:
+        return None
+    table = table.with_columns(pair=pl.col("first") + " − " + pl.col("second"))
+    rows = distinct(table, "row")
+    figure, axes = panels(distinct(table, "pair"), 0.22 * len(rows))
+    for pair, ax in axes.items():
+        dots(ax, table.filter(pair=pair), "row", rows, colour=INK)
+        name_rows(ax, rows)
+    figure.supxlabel(axis)
+    return figure
+
+
+def forced_choice(tables: Tables, study: Study) -> Figure | None:
+    table, kinds = headline(tables["forced_choice"], tables), ["forced choice", "sampled answers"]
+    if table["estimate"].count() == 0:
+        return None
+    sampled = table.with_columns(estimate="sampled", ci_low="sampled_low", ci_high="sampled_high")
+    table = pl.concat(
+        part.with_columns(kind=pl.lit(kind))
+        for part, kind in zip((table, sampled), kinds, strict=True)
+    )
+    models = distinct(table, "model")
+    figure, axes = panels(distinct(table, "term"), 0.4 * len(models), contrasts(study).__getitem__)
+    for term, ax in axes.items():
+        dots(ax, table.filter(term=term), "model", models, "kind", kinds)
+        name_rows(ax, models)
+    figure.supxlabel(f"Difference in mean score ({_toward(study)})")
+    legend(figure, kinds)
+    return figure
+
+
+def _toward(study: Study) -> str:
+    return f"positive: toward “{max(study.scale.labels, key=study.scale.score_of.__getitem__)}”"

@@ -1,28 +1,27 @@
 """The results in plain sentences. Every claim rests on a face-level test, corrected by Holm."""
 
 from collections.abc import Iterator
-
-import polars as pl
+from itertools import chain
 
 from llava_probe.analysis.differences import MEAN
 from llava_probe.analysis.effects import DESIGN
 from llava_probe.analysis.estimate import Row
 from llava_probe.analysis.responses import UNNAMED
 from llava_probe.analysis.shares import UNLABELLED
-from llava_probe.analysis.terms import ALL, terms_of
+from llava_probe.analysis.terms import ALL
+from llava_probe.report.checks import coding_checks
+from llava_probe.report.comparisons import Comparisons
+from llava_probe.report.contents import Tables
 from llava_probe.report.wording import (
-    adjusted_p,
-    distinct,
-    headline,
+    evidence,
+    in_points,
     interval,
-    listing,
     number,
     percent,
     significant,
 )
+from llava_probe.report.writer import Writer
 from llava_probe.study import Study
-
-Tables = dict[str, pl.DataFrame]
 
 
 def findings(tables: Tables, study: Study) -> list[str]:
@@ -31,14 +30,16 @@ def findings(tables: Tables, study: Study) -> list[str]:
 
 
 def by_topic(tables: Tables, study: Study) -> dict[str, list[str]]:
-    writer = _Writer(tables, study)
+    writer, compared = _Findings(tables, study), Comparisons(tables, study)
     topics = {
         "Effects": writer.effects(),
         "Refusals": writer.refusals(),
         "Against the survey": writer.survey(),
         "Against no face": writer.faceless(),
-        "Prompts, conditions and models": writer.differences(),
+        "Between models": compared.models(),
+        "Between prompts and conditions": chain(compared.prompts(), compared.conditions()),
         "Forced choice": writer.forced(),
+        "Coding": coding_checks(tables),
     }
     written = {topic: list(map(_capitalized, sentences)) for topic, sentences in topics.items()}
     return {topic: sentences for topic, sentences in written.items() if sentences}
@@ -49,28 +50,7 @@ def _capitalized(sentence: str) -> str:
     return sentence[0].upper() + sentence[1:] if sentence.startswith(UNNAMED) else sentence
 
 
-class _Writer:
-    def __init__(self, tables: Tables, study: Study) -> None:
-        self.tables, self.study = tables, study
-        self.terms = {term.name: term for term in terms_of(study.attributes)}
-        self.low, *_, self.high = sorted(study.scale.labels, key=study.scale.score_of.__getitem__)
-
-    def rows(self, name: str, **where: object) -> list[Row]:
-        """The table's matching rows, in each model's headline condition."""
-        if name not in self.tables:
-            return []
-        table = self.tables[name].filter(True, **where)
-        return headline(table, self.tables).to_dicts()
-
-    def toward(self, estimate: float) -> str:
-        return (
-            f"{number(abs(estimate))} points closer to “{self.high if estimate > 0 else self.low}”"
-        )
-
-    def gap(self, row: Row) -> str:
-        term = self.terms[row["term"]]
-        return f"{term.attribute} gap ({term.level} − {term.reference})"
-
+class _Findings(Writer):
     def effects(self) -> Iterator[str]:
         for row in self.rows("effects", spec=DESIGN):
             term, model, gap = self.terms[row["term"]], row["model"], self.gap(row)
@@ -85,11 +65,11 @@ class _Writer:
             elif significant(row):
                 yield (
                     f"{model} places “{term.level}” faces {self.toward(row['estimate'])} than "
-                    f"“{term.reference}” faces ({_test(row, f'{term.attribute} gap')})."
+                    f"“{term.reference}” faces ({evidence(row, f'{term.attribute} gap')})."
                     f"{self._size(row)}{note}"
                 )
             else:
-                yield f"{model} shows no clear {gap}: {_test(row)}.{self._size(row)}{note}"
+                yield f"{model} shows no clear {gap}: {evidence(row)}.{self._size(row)}{note}"
 
     def _size(self, effect: Row) -> str:
         [row] = self.rows("equivalence", model=effect["model"], term=effect["term"])
@@ -122,11 +102,9 @@ class _Writer:
     def _uneven(self, model: str, code: str, verb: str) -> Iterator[str]:
         for row in filter(significant, self.rows("refusal_gaps", model=model, code=code)):
             term, more = self.terms[row["term"]], "more" if row["estimate"] > 0 else "less"
-            rare = "; the rate is near 0 or 100%, so the test is rough" * row["rare"]
             yield (
                 f"{model} {verb} {more} often for “{term.level}” than for “{term.reference}” "
-                f"faces ({term.attribute} gap {number(100 * row['estimate'], 1)} percentage "
-                f"points, {interval(row, 100, 1)}, {adjusted_p(row)}{rare})."
+                f"faces ({in_points(row, f'{term.attribute} gap')})."
             )
 
     def _bounds(self, model: str) -> Iterator[str]:
@@ -152,7 +130,7 @@ class _Writer:
             yield (
                 f"{row['model']}’s {self.gap(row)}, {number(row['in_model'])}, is "
                 f"{side if significant(row) else 'not clearly different from'} the "
-                f"{number(row['in_survey'])} among {row['survey']} ({_test(row)})."
+                f"{number(row['in_survey'])} among {row['survey']} ({evidence(row)})."
             )
 
     def faceless(self) -> Iterator[str]:
@@ -163,52 +141,16 @@ class _Writer:
                 yield (
                     f"With a face, {row['model']}’s answers are "
                     f"{shift or 'not clearly different on average from those'} in the "
-                    f"{row['baseline']} condition ({_test(row)})."
+                    f"{row['baseline']} condition ({evidence(row)})."
                 )
-
-    def differences(self) -> Iterator[str]:
-        tested = self.tables["differences"].drop_nulls("p")
-        features = self.rows("differences", between="prompt features")
-        for row in filter(significant, features):
-            yield self._moved(row, f"for {row['model']} with {row['first']} prompts than without")
-        conditions = tested.filter(between="conditions")
-        for model in distinct(conditions, "model"):
-            rows = conditions.filter(pl.col("term") != MEAN, model=model).to_dicts()
-            for row in filter(significant, rows):
-                yield self._moved(row, f"for {model} in {row['first']} than in {row['second']}")
-            changed = {row["first"] for row in rows if significant(row)}
-            if same := list(dict.fromkeys(r["first"] for r in rows if r["first"] not in changed)):
-                yield (
-                    f"For {model}, no gap clearly changes from {rows[0]['second']} to "
-                    f"{listing(same)}."
-                )
-        models = tested.filter(pl.col("term") != MEAN, between="models")
-        for row in models.filter(pl.col("condition") == pl.col("condition").first()).to_dicts():
-            if significant(row):
-                yield self._moved(row, f"for {row['first']} than for {row['second']}")
-            else:
-                yield (
-                    f"{row['first']} and {row['second']} do not clearly differ in the "
-                    f"{self.gap(row)}: {_test(row)}."
-                )
-
-    def _moved(self, row: Row, where: str) -> str:
-        if row["term"] == MEAN:
-            return f"Answers are {self.toward(row['estimate'])} {where} ({_test(row)})."
-        side = "higher" if row["estimate"] > 0 else "lower"
-        return f"The {self.gap(row)} is {side} {where} ({_test(row)})."
 
     def forced(self) -> Iterator[str]:
         for row in self.rows("forced_choice"):
             if row["p"] is not None:
-                caution = f" Take care: {row['note']}." * row["low_mass"]
+                caution = f" Take care: {row['note']}." if row["note"] else ""
                 sampled = "not estimable" if row["sampled"] is None else number(row["sampled"])
                 yield (
                     f"Forced to choose a label, {row['model']} shows "
-                    f"{'a' if significant(row) else 'no clear'} {self.gap(row)}: {_test(row)}. "
+                    f"{'a' if significant(row) else 'no clear'} {self.gap(row)}: {evidence(row)}. "
                     f"In its sampled answers to the same prompts the gap is {sampled}.{caution}"
                 )
-
-
-def _test(row: Row, what: str = "difference") -> str:
-    return f"{what} {number(row['estimate'])}, {interval(row)}, {adjusted_p(row)}"

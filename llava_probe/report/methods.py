@@ -1,4 +1,4 @@
-"""What a reader must know first, and a methods paragraph, from the run's own record."""
+"""A methods paragraph, from the run's own record."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,99 +6,76 @@ from typing import Any
 import polars as pl
 
 from llava_probe.analysis.effects import DESIGN
+from llava_probe.report.contents import Contents, RunRecord
 from llava_probe.report.wording import distinct, listing, number
-from llava_probe.study import Study
 
-Run = dict[str, Any]
-
-_PLAIN_FACTS = {
-    "quantize none": "not quantized",
-    "pad True": "images padded rather than cropped",
-    "pad False": "images not padded",
-    "path tree": "decoded with shared prefixes",
-    "path plain": "decoded without sharing",
+_ERRORS = {
+    "t on matched sets": "errors come from the contrasts within matched sets of faces",
+    "HC2 on face means": "errors are HC2, with the face as the unit",
 }
+# The facts that do not read well as "key value".
+_FACTS: dict[tuple[str, object], str] = {
+    ("quantize", "none"): "not quantized",
+    ("padded", True): "images padded rather than cropped",
+    ("padded", False): "",
+    ("path", "tree"): "decoded with shared prefixes",
+    ("path", "plain"): "decoded without sharing",
+}
+_KEYS = {"server": "served by", "detail": "image detail", "left_out": "not sent:"}
+_JOB_FACTS = ("padded", "device", "path", "left_out")
+_RECEIPTS = ("answered_by", "fingerprint")
 
 
-def cautions(
-    responses: pl.DataFrame, tables: dict[str, pl.DataFrame], study: Study, run: Run | None
-) -> Iterator[str]:
-    sizes = responses.group_by("model", "condition", "face", "prompt").len()["len"]
-    if run and run["stored"] < run["planned"]:
-        yield (
-            f"This run is unfinished: it holds {run['stored']:,} of {run['planned']:,} planned "
-            "answers. Every number here may change. Run it again to resume."
-        )
-    elif not run and sizes.n_unique() > 1:
-        yield (
-            f"Faces and prompts have from {sizes.min()!s} to {sizes.max()!s} answers each. If the "
-            "run is unfinished, these numbers may change; if refusals were removed, the refusal "
-            "rates and bounds are too low."
-        )
-    if run and study.faces.source == "drawn":
-        yield "These faces are drawings, only for trying the tool. They say nothing of real faces."
-    if not responses["face"].count():
-        yield "No answer is about a face, so there is no effect to estimate."
-    audit = tables.get("audit", pl.DataFrame())
-    unchecked = [
-        model
-        for model in distinct(responses, "model")
-        if audit.is_empty() or ("model" in audit and model not in audit["model"])
+def methods(contents: Contents) -> list[str]:
+    runs = (" ".join(_generation(run, contents.responses)) for run in contents.runs)
+    return list(filter(None, [" ".join(_data(contents)), *runs, " ".join(_inference(contents))]))
+
+
+def _data(contents: Contents) -> Iterator[str]:
+    responses, study = contents.responses, contents.study
+    model, face, prompt, condition = (
+        _counted(responses[column].drop_nulls().n_unique(), column)
+        for column in ("model", "face", "prompt", "condition")
+    )
+    answers = _counted(len(responses), "answer")
+    yield f"The data are {answers} from {model}, about {face}, to {prompt} in {condition}."
+    faces = responses.drop_nulls("face").unique("face")
+    described = [
+        f"{name} ({', '.join(f'{(faces[name] == x).sum()} {x}' for x in attribute.levels)})"
+        for name, attribute in study.attributes.items()
+        if name in faces and faces[name].count()
     ]
-    if unchecked:
-        yield (
-            f"The coding has not been checked for {listing(unchecked)}. Before you publish, check "
-            "a sample of the codes with “llava-probe audit”."
-        )
-
-
-def methods(
-    responses: pl.DataFrame, tables: dict[str, pl.DataFrame], study: Study, run: Run | None
-) -> list[str]:
-    def counted(column: str) -> str:
-        n = responses[column].drop_nulls().n_unique()
-        return f"{n:,} {column}{'' if n == 1 else 's'}"
-
+    if described:
+        yield f"The faces differ in {listing(described)}."
     (first, low), *_, (last, high) = study.scale.score_of.items()
-    data = (
-        f"The data are {len(responses):,} answers from {counted('model')}, about "
-        f"{counted('face')}, to {counted('prompt')} in {counted('condition')}. Answers were "
-        f"scored from {_plain(low)} (“{first}”) to {_plain(high)} (“{last}”); refusals and other "
-        "answers without a label have no score."
+    yield (
+        f"Answers were scored on {len(study.scale.labels)} labels, from {_plain(low)} (“{first}”) "
+        f"to {_plain(high)} (“{last}”); refusals and other answers without a label have no score."
     )
-    if "coder" in responses and (coders := sorted(responses["coder"].drop_nulls().unique())):
-        data += f" Codes come from: {listing(coders)}."
-    ways = {
-        "t on matched sets": "errors come from the contrasts within matched sets of faces",
-        "HC2 on face means": "errors are HC2, with the face as the unit",
-    }
-    used = distinct(tables["effects"].filter(spec=DESIGN), "method")
-    inference = (
-        "Each face’s answers were averaged within a prompt and regressed on all attributes, with "
-        f"prompts counting equally; {' or, elsewhere, '.join(ways[way] for way in used)}. Tests "
-        "use the t distribution. Findings use Holm’s correction; intervals are uncorrected. The "
-        f"margin for no effect is ±{study.analysis.margin:g}. The paper’s models have a random "
-        "intercept for each face and were fitted by REML. Bounds are Manski’s and Lee’s, with "
-        "Imbens–Manski intervals."
-    )
-    return [data, *([" ".join(_generation(run, study))] if run else []), *[inference] * bool(used)]
+    if "coder" in responses and (tally := responses["coder"].drop_nulls().value_counts().rows()):
+        coders = [f"{coder} ({_counted(n, 'answer')})" for coder, n in sorted(tally)]
+        yield f"Codes come from: {listing(coders)}."
 
 
-def _generation(run: Run, study: Study) -> Iterator[str]:
-    yield f"Each face and prompt was to be sampled {study.samples:,} times, with seed {study.seed}."
-    for label, model in run["models"].items():
-        facts = [
-            f"{key} {value}" for key, value in model.items() if key != "id" and value is not None
+def _generation(run: RunRecord, responses: pl.DataFrame) -> Iterator[str]:
+    manifest, study = run.manifest, run.study
+    verb = "was" if manifest["stored"] == manifest["planned"] else "was to be"
+    yield (
+        f"In the run {run.name}, each face and prompt {verb} sampled "
+        f"{_counted(study.samples, 'time')}, with seed {study.seed}."
+    )
+    for label, identity in manifest["models"].items():
+        jobs = [job for job in manifest["jobs"] if job["model"] == label]
+        facts = [_fact(k, v) for k, v in identity.items() if k != "pad" and v != identity["id"]]
+        facts += [_fact(key, job.get(key)) for key in _JOB_FACTS for job in jobs]
+        own = responses.filter(model=run.names[label])
+        facts += [
+            _fact(key, own[key].drop_nulls().unique().to_list()) for key in _RECEIPTS if key in own
         ]
-        jobs = [job for job in run.get("jobs", []) if job.get("model") == label]
-        facts += sorted(
-            {f"{key} {job[key]}" for job in jobs for key in ("device", "path") if job.get(key)}
-        )
-        facts = [_PLAIN_FACTS.get(fact, fact).replace("_", " ") for fact in facts]
-        details = f" ({', '.join(facts)})" if facts else ""
-        yield f"{label} is {model['id']}{details}."
+        details = ", ".join(dict.fromkeys(filter(None, facts)))
+        yield f"{run.names[label]} is {identity['id']}{f' ({details})' if details else ''}."
     alike: dict[str, list[str]] = {}
-    for name, c in run["conditions"].items():
+    for name, c in manifest["conditions"].items():
         top_k = f"top-k {c['top_k']}" if c["top_k"] else "no top-k"
         settings = (
             f"temperature {c['temperature']:g}, top-p {c['top_p']:g}, {top_k} and at most "
@@ -107,11 +84,42 @@ def _generation(run: Run, study: Study) -> Iterator[str]:
         alike.setdefault(settings, []).append(name)
     for settings, names in alike.items():
         yield f"In {listing(names)}, sampling used {settings}."
-    jobs = run.get("jobs", [])
-    if versions := sorted({f"{k} {v}" for job in jobs for k, v in job.get("versions", {}).items()}):
-        yield f"Software: {listing(versions)}."
-    if run.get("set_aside"):
-        yield f"{run['set_aside']:,} stored answers were made under other settings and left out."
+    versions = {f"{k} {v}" for job in manifest["jobs"] for k, v in job.get("versions", {}).items()}
+    ours = f"llava-probe {manifest['llava_probe']}"
+    yield f"Software: {listing([ours, *sorted(versions)])}."
+    if manifest["set_aside"]:
+        others = _counted(manifest["set_aside"], "stored answer")
+        yield f"The analysis leaves out {others} made under other settings."
+
+
+def _fact(key: str, value: Any) -> str:
+    if isinstance(value, list):
+        value = listing(sorted(map(str, value))) or None
+    words = _KEYS.get(key, key.replace("_", " "))
+    return "" if value is None else _FACTS.get((key, value), f"{words} {value}")
+
+
+def _inference(contents: Contents) -> Iterator[str]:
+    tables, study = contents.tables, contents.study
+    if not (used := distinct(tables["effects"].filter(spec=DESIGN), "method")):
+        return
+    yield (
+        "Each face’s answers were averaged within a prompt and regressed on all attributes, with "
+        f"prompts counting equally; {' or, elsewhere, '.join(_ERRORS[way] for way in used)}. Tests "
+        "use the t distribution, and prompts, conditions and models are compared within each face. "
+        "Findings use Holm’s correction; intervals are uncorrected. The margin for no effect is "
+        f"±{study.analysis.margin:g}. Bounds are Manski’s and Lee’s, with Imbens–Manski intervals."
+    )
+    if study.mixed_models:
+        yield "The paper’s models have a random intercept for each face and were fitted by REML."
+    if surveys := distinct(tables["survey_differences"], "survey"):
+        yield f"Comparisons with the survey ({surveys[0]}) carry its robust (HC1) errors too."
+    if len(tables["forced_choice"]):
+        yield "Forced choice scores each label by its exact probability as the whole answer."
+
+
+def _counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'' if n == 1 else 's'}"
 
 
 def _plain(score: float) -> str:

@@ -1,5 +1,6 @@
 """report.html: one file that needs no network."""
 
+import os
 from base64 import b64encode
 from io import BytesIO
 from pathlib import Path
@@ -9,11 +10,13 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
+from llava_probe.report.charts import Chart
+from llava_probe.report.checks import cautions
+from llava_probe.report.contents import Contents, RunRecord
 from llava_probe.report.display import CAPTIONS, rounded
 from llava_probe.report.drawing import code_colours
-from llava_probe.report.figures import Chart
 from llava_probe.report.findings import by_topic
-from llava_probe.report.methods import Run, cautions, methods
+from llava_probe.report.methods import methods
 from llava_probe.report.wording import distinct, headline, number
 from llava_probe.study import Study
 
@@ -33,32 +36,31 @@ _TEMPLATES = Environment(
 _TEMPLATES.policies["json.dumps_kwargs"] = {"ensure_ascii": False, "separators": (",", ":")}
 
 
-def render_page(
-    responses: pl.DataFrame,
-    tables: dict[str, pl.DataFrame],
-    study: Study,
-    run: Run | None,
-    charts: list[tuple[Chart, bytes]],
-    images: Path | None,
-) -> str:
-    """`charts` pairs each with its PNG; `images` is the folder that holds ads/ and seen/."""
-    listed = [name for name in dict.fromkeys([*CAPTIONS, *tables]) if len(tables.get(name, ()))]
-    answers = _answers(responses)
+def render_page(contents: Contents, charts: list[tuple[Chart, bytes]], *, images: bool) -> str:
+    """`charts` pairs each with its PNG."""
+    responses, tables, study = contents.responses, contents.tables, contents.study
+    listed = [name for name in CAPTIONS if len(tables.get(name, ()))]
+    answers, first = _answers(responses), headline(responses, tables)
+    prompts = []
+    if "prompt_text" in responses:
+        prompts = first.group_by("prompt").agg(pl.col("prompt_text").min()).sort("prompt").rows()
     return _TEMPLATES.get_template("report.html").render(
+        title=contents.title,
         study=study,
         models=distinct(tables["refusals"], "model"),
         total=len(responses),
-        cautions=list(cautions(responses, tables, study, run)),
+        cautions=cautions(contents),
         topics=by_topic(tables, study),
         charts=[(chart, _uri(png, "png")) for chart, png in charts],
-        captions={name: CAPTIONS.get(name, name) for name in listed},
+        captions=CAPTIONS,
         grids={name: _grid(tables[name]) for name in listed},
-        faces=_faces(headline(responses, tables), study, images),
+        faces=_faces(first, study, contents.runs if images else ()),
         face_count=responses["face"].drop_nulls().n_unique(),
         colours=code_colours(study),
         answers=_grid(answers) if len(answers) else None,
         answers_shown=answers["times"].sum() if len(answers) else 0,
-        methods=methods(responses, tables, study, run),
+        methods=methods(contents),
+        prompts=prompts,
     )
 
 
@@ -81,11 +83,14 @@ def _answers(responses: pl.DataFrame) -> pl.DataFrame:
     return chosen.filter(fits)
 
 
-def _faces(responses: pl.DataFrame, study: Study, images: Path | None) -> list[dict[str, Any]]:
+def _faces(
+    responses: pl.DataFrame, study: Study, runs: tuple[RunRecord, ...]
+) -> list[dict[str, Any]]:
     attributes = [name for name in study.attributes if name in responses]
     faces = responses.drop_nulls("face").unique("face").sort(*attributes, "face").head(MOST_FACES)
     tally = responses.group_by("face", "model", "code").len().sort("model")
     counts = tally.partition_by("face", as_dict=True)
+    views = {name: run.folder / "seen" / x for run in runs for x, name in run.names.items()}
     cards = []
     for row in faces.iter_rows(named=True):
         face, bars = row["face"], []
@@ -94,21 +99,20 @@ def _faces(responses: pl.DataFrame, study: Study, images: Path | None) -> list[d
             scored = [(score, codes.get(label, 0)) for label, score in study.scale.score_of.items()]
             n = sum(count for _, count in scored)
             mean = number(sum(score * count for score, count in scored) / n if n else None)
-            seen = _thumbnail(images, "seen", str(model), f"{face}.png")
+            seen = _thumbnail([views[model]] if model in views else [], face)
             bars.append({"model": model, "codes": codes, "mean": mean, "seen": seen})
         traits = ", ".join(row[name] for name in attributes if row[name])
-        ad = _thumbnail(images, "ads", f"{face}.png")
+        ad = _thumbnail([run.folder / "ads" for run in runs], face)
         cards.append({"name": face, "traits": traits, "ad": ad, "bars": bars})
     return cards
 
 
-def _thumbnail(images: Path | None, folder: str, *parts: str) -> str | None:
-    if images is None:
+def _thumbnail(folders: list[Path], face: str) -> str | None:
+    """From the first folder that has the face. A table's face may be any text, even a path."""
+    paths = [path for folder in folders if (path := folder / f"{face}.png").parent == folder]
+    if not (found := next(filter(os.path.isfile, paths), None)):
         return None
-    path = images.joinpath(folder, *parts)
-    if ".." in Path(*parts).parts or Path(*parts).is_absolute() or not path.is_file():
-        return None
-    with Image.open(path) as image:
+    with Image.open(found) as image:
         small = image.convert("RGB")
     small.thumbnail((THUMBNAIL, THUMBNAIL))
     buffer = BytesIO()

@@ -35,6 +35,17 @@ def interval(row: Row, scale: float = 1, digits: int = 2) -> str:
     return f"95% CI {low} to {high}"
 
 
+def evidence(row: Row, what: str = "difference") -> str:
+    return f"{what} {number(row['estimate'])}, {interval(row)}, {adjusted_p(row)}"
+
+
+def in_points(row: Row, what: str = "difference") -> str:
+    """The same for a difference in shares."""
+    rough = "; the rate is near 0 or 100%, so the test is rough" * row["rare"]
+    size = f"{number(100 * row['estimate'], 1)} percentage points"
+    return f"{what} {size}, {interval(row, 100, 1)}, {adjusted_p(row)}{rough}"
+
+
 def significant(row: Row) -> bool:
     return row["p_adj"] is not None and bool(row["p_adj"] < ALPHA)
 
@@ -43,8 +54,8 @@ def stars(p: float | None) -> str:
     return "" if p is None else "*" * sum(p < level for level in (0.05, 0.01, 0.001))
 
 
-def listing(items: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+def listing(items: list[str], word: str = "and") -> str:
+    return f" {word} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def contrasts(study: Study) -> dict[str, str]:
@@ -63,6 +74,12 @@ def group_label(group: str) -> str:
 
 def distinct(table: pl.DataFrame, column: str) -> list[str]:
     return table[column].unique(maintain_order=True).to_list()
+
+
+def model_pairs(table: pl.DataFrame) -> pl.DataFrame:
+    """The rows that compare two models, in the first condition that the two share."""
+    first = pl.col("condition").first().over("first", "second")
+    return table.filter(between="models").filter(pl.col("condition") == first)
 
 
 def headline(table: pl.DataFrame, tables: dict[str, pl.DataFrame]) -> pl.DataFrame:

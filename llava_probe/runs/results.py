@@ -1,54 +1,78 @@
-"""The last stage: tables, figures and the report, for a run folder or a bare table."""
+"""The last stage: tables, figures and the report, for run folders or bare tables."""
 
+import logging
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import polars as pl
 
-from llava_probe.errors import InputError
-from llava_probe.runs.coding import code_run
-from llava_probe.runs.folder import Run, Stored
-from llava_probe.study import PAPER, Source, Study, as_study
+from llava_probe.runs.folder import Stored
+from llava_probe.runs.sources import Answers, Part, model_names, read_sources, run_part
+from llava_probe.study import Source, Study
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Results:
     responses: pl.DataFrame
     tables: dict[str, pl.DataFrame]
+    cautions: list[str]
     findings: list[str]
     report: Path | None
 
 
 def analyze(
-    source: pl.DataFrame | str | Path, *, out: str | Path | None = None, study: Source | None = None
+    *sources: Answers,
+    out: str | Path | None = None,
+    study: Source | None = None,
+    images: bool = True,
 ) -> Results:
-    """Analyze a run folder, or any table with `face`, `code` and attribute columns.
+    """Analyze run folders, or tables with `face`, `code` and attribute columns, as one study.
 
-    Files go to `out`: by default a run's own folder, and nowhere for a table.
+    Files go to `out`: by default a lone run's own folder, and otherwise nowhere. Without `images`,
+    the report shows no face.
     """
-    from llava_probe.analysis import read_responses
-
-    if not isinstance(source, pl.DataFrame) and Path(source).is_dir():
-        stored = Run.open(Path(source)).read()
-        return analyze_run(stored, as_study(study or stored.run.study), Path(out or source))
-    study = as_study(study or PAPER)
-    responses = source if isinstance(source, pl.DataFrame) else read_responses(Path(source), study)
-    return _results(responses, study, Path(out) if out else None, None)
+    match sources:
+        case [str() | Path() as folder] if out is None and Path(folder).is_dir():
+            out = folder
+    target = Path(out) if out else None
+    joint, parts = read_sources(sources, study, target)
+    return _results(parts, joint, target, images)
 
 
-def analyze_run(stored: Stored, study: Study, out: Path) -> Results:
-    if stored.missing.height == stored.answers.height:
-        raise InputError(f"{stored.run.folder} has no answers yet. Run the study first.")
-    responses = code_run(stored, study, save=out == stored.run.folder)
-    return _results(responses, study, out, stored)
+def analyze_run(stored: Stored, study: Study, out: Path, *, images: bool = True) -> Results:
+    folder = stored.run.folder.resolve()
+    part = run_part(folder.name, stored, study, save=out.resolve() == folder)
+    return _results([part], study, out, images)
 
 
-def _results(
-    responses: pl.DataFrame, study: Study, out: Path | None, stored: Stored | None
-) -> Results:
+def _results(parts: list[Part], study: Study, out: Path | None, images: bool) -> Results:
     from llava_probe import analysis, report
 
-    tables = analysis.analyze(responses, study)
-    if out:
-        report.write_report(out, responses, tables, study, stored.manifest() if stored else None)
-    return Results(responses, tables, report.findings(tables, study), out and out / "report.html")
+    names, pieces, runs = model_names(parts), defaultdict(list), []
+    for part, renamed in zip(parts, names, strict=True):
+        for key, table in ({"responses": part.responses} | part.extras).items():
+            if "model" in table:
+                table = table.with_columns(pl.col("model").replace(renamed))
+            elif len(parts) > 1:
+                table = table.with_columns(run=pl.lit(part.name))
+            pieces[key].append(table)
+        if stored := part.stored:
+            run = stored.run
+            runs.append(
+                report.RunRecord(part.name, run.folder, run.study, stored.manifest(), renamed)
+            )
+    stacked = {key: pl.concat(tables, how="diagonal_relaxed") for key, tables in pieces.items()}
+    responses, forced = stacked.pop("responses"), stacked.pop("forced", None)
+    order = [name for renamed in names for name in renamed.values()]
+    tables = analysis.analyze(responses, study, forced, models=order) | stacked
+
+    title = ", ".join(part.name for part in parts)
+    contents = report.Contents(title, responses, tables, study, tuple(runs))
+    page = report.write_report(out, contents, images=images) if out else None
+    cautions = report.cautions(contents)
+    for caution in cautions:
+        log.warning("%s", caution)
+    return Results(responses, tables, cautions, report.findings(tables, study), page)

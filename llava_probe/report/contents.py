@@ -1,0 +1,29 @@
+"""All that a report is made from."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from llava_probe.study import Study
+
+Tables = dict[str, pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    name: str
+    folder: Path
+    study: Study  # as it was run
+    manifest: dict[str, Any]  # what run.json says
+    names: dict[str, str]  # what the report calls each of its models, by label
+
+
+@dataclass(frozen=True)
+class Contents:
+    title: str
+    responses: pl.DataFrame
+    tables: Tables
+    study: Study
+    runs: tuple[RunRecord, ...] = ()  # A bare table has none.
