@@ -1,5 +1,4 @@
-import subprocess
-import sys
+import time
 
 import polars as pl
 
@@ -36,9 +35,10 @@ def raw_lines(out):
     return sum(path.read_bytes().count(b"\n") for path in (out / "raw").glob("*.jsonl"))
 
 
-def command(*arguments):
-    return [sys.executable, "-m", "llava_probe", *map(str, arguments)]
-
-
-def cli(*arguments, **options):
-    return subprocess.run(command(*arguments), capture_output=True, text=True, **options)
+def wait_until(condition, seconds=180):
+    """The limit only ends a hung test: nothing here is timed."""
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return found
