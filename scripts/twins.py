@@ -36,6 +36,21 @@ TINY_VISION = {
     "image_size": 56,
     "initializer_range": 0.2,
 }
+LLAVA_7B_TEXT = {
+    "hidden_size": 4096,
+    "intermediate_size": 11008,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "vocab_size": 32064,
+    "initializer_range": 0.02,
+}
+LLAVA_7B_VISION = {
+    "hidden_size": 1024,
+    "intermediate_size": 4096,
+    "num_hidden_layers": 24,
+    "num_attention_heads": 16,
+    "image_size": 336,
+}
 
 
 def byte_tokenizer(adds_bos: bool) -> Any:

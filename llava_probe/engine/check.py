@@ -1,6 +1,11 @@
 """The start-up check: the tree's logits against the stock model's, on the user's device."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
+from functools import wraps
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +14,7 @@ from torch import Tensor
 
 from llava_probe.engine.counters import Counters
 from llava_probe.engine.loading import Checkpoint
-from llava_probe.engine.pages import PAGE, Ints
+from llava_probe.engine.pages import PAGE, Ints, pages_for
 from llava_probe.engine.plain import generate_plain
 from llava_probe.engine.prefixes import Trunk
 from llava_probe.engine.prompting import Prompter
@@ -73,6 +78,12 @@ class Reference:
     logits: Tensor
     tolerance: float
 
+    @property
+    def pages(self) -> int:
+        """The least pool in which it can run."""
+        longest = max(len(tokens) for trunk in self.trunks for tokens in trunk.prompts)
+        return pages_for(longest) + 1 + pages_for(_STEPS)
+
     def gap(self, device: Device) -> float:
         """The furthest that one of the tree's logits lies from the stock model's."""
         script, limits = Script(self.answers), np.full(len(self.answers), _STEPS)
@@ -98,20 +109,45 @@ def take_reference(checkpoint: Checkpoint, prompter: Prompter) -> Reference:
         for image, prompts, samples in work
         for prompt, group in zip(prompts, samples, strict=True)
     ]
-    uncached = torch.cat(
-        [_uncached(checkpoint, inputs, answers[group]) for inputs, group in branches]
-    )
-    cached = Script(answers)
-    generate_plain(checkpoint, *branches[0], cached, np.full(len(answers), _STEPS), (), Counters())
+    cached, limits = Script(answers), np.full(len(answers), _STEPS)
+    with _remembering_images(checkpoint):
+        check_processor(checkpoint, prompter)
+        uncached = torch.cat(
+            [_uncached(checkpoint, inputs, answers[group]) for inputs, group in branches]
+        )
+        generate_plain(checkpoint, branches[0][0], np.array([0]), cached, limits, (), Counters())
     if not uncached.isfinite().all():
         raise InputError(NOT_FINITE)
     # The stock model disagrees with itself by this much, through rounding alone.
-    own_gap = (cached.stacked() - uncached[branches[0][1]]).abs().max()
+    own_gap = (cached.stacked() - uncached[:1]).abs().max()
     # Some kernels give it no gap at all, so the floor is a few roundings of the largest logit.
     in_int8 = getattr(checkpoint.model, "is_loaded_in_8bit", False)
     rounding = 2**-6 if in_int8 else torch.finfo(checkpoint.model.dtype).eps
     floor = 1e-3 + 4 * rounding * uncached.abs().max()
     return Reference(trunks, answers, uncached, float(max(3 * own_gap, floor)))
+
+
+@contextmanager
+def _remembering_images(checkpoint: Checkpoint) -> Iterator[None]:
+    """Run the stock vision tower once for each image, since it is most of the check's time."""
+    if not checkpoint.sees:
+        yield
+        return
+    base = checkpoint.model.base_model
+    encode, known = base.get_image_features, {}
+
+    @wraps(encode)
+    def remembered(pixel_values: Tensor, *others: Any, **options: Any) -> Any:
+        key = pixel_values.float().cpu().numpy().tobytes()
+        if key not in known:
+            known[key] = encode(pixel_values, *others, **options)
+        return copy(known[key])
+
+    base.get_image_features = remembered
+    try:
+        yield
+    finally:
+        del base.get_image_features
 
 
 def _images() -> list[Image.Image]:

@@ -2,10 +2,10 @@
 
 import gc
 import logging
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,20 +16,21 @@ from PIL import Image
 from llava_probe.engine import hardware
 from llava_probe.engine.check import check_processor, take_reference, why_not_tree
 from llava_probe.engine.counters import Counters
+from llava_probe.engine.feeding import Saw, longest_prefix, trunks
 from llava_probe.engine.loading import load_checkpoint, read_config, resolve_dtype
-from llava_probe.engine.pages import PAGE, Ints, pages_for
+from llava_probe.engine.pages import PAGE, pages_for
 from llava_probe.engine.plain import generate_plain
-from llava_probe.engine.prefixes import Trunk
 from llava_probe.engine.prompting import Prompter, load_processor
-from llava_probe.engine.requests import Completion, Picture, Request, Tree, as_tree
-from llava_probe.engine.runner import Runner
+from llava_probe.engine.requests import Completion, Picture, Request, Sampling, as_tree
 from llava_probe.engine.samples import Samples
-from llava_probe.engine.scheduler import Answer, Choose, Scheduler
+from llava_probe.engine.scheduler import Answer, Scheduler
+from llava_probe.engine.tree import TreePath
 from llava_probe.errors import InputError
+from llava_probe.hashing import digest
 
 log = logging.getLogger(__name__)
 
-Saw = Callable[[Picture, Image.Image], None]
+_PLAIN_ROWS = 64  # Each holds a copy of the whole prefix.
 
 
 class Engine:
@@ -68,17 +69,20 @@ class Engine:
             quantize,
             trust_remote_code,
         )
-        check_processor(self.checkpoint, self.prompter)
         self.max_rows = max_rows or (1024 if self.device.type == "cuda" else 256)
         self.budget = budget
         self.counters = Counters()
-        self.check: dict[str, float] = {}
-        self.runner: Runner | None = None
-        self.why_plain: str | None = None
-        if reason := "it was asked for" if plain else why_not_tree(self.checkpoint, 0):
-            self._use_plain(reason)
-        else:
-            self._start_tree()
+        self.tree: TreePath | None = None
+        self.why_plain = "it was asked for" if plain else why_not_tree(self.checkpoint, 0)
+        with torch.inference_mode(), self.counters.timing("check"):
+            if self.why_plain:
+                check_processor(self.checkpoint, self.prompter)
+            else:
+                reference = take_reference(self.checkpoint, self.prompter)
+                self.tree = TreePath(self.checkpoint, reference, self.max_rows)
+                self.why_plain = self.tree.fault
+        if self.why_plain:
+            self._use_plain(self.why_plain)
 
     def __enter__(self) -> Self:
         return self
@@ -88,9 +92,12 @@ class Engine:
 
     def close(self) -> None:
         """Free the device's memory for the next model."""
-        del self.checkpoint, self.runner
+        if self.tree:
+            self.tree.close()
+        del self.checkpoint, self.tree
         gc.collect()
-        hardware.free_memory(self.device)
+        if not hardware.failure_of(self.device):
+            hardware.free_memory(self.device)
 
     def describe(self) -> dict[str, Any]:
         """How the engine runs, and the work that it has done."""
@@ -98,7 +105,7 @@ class Engine:
             "device": hardware.describe(self.device),
             "path": "plain" if self.why_plain else "tree",
             "why_plain": self.why_plain,
-            "check": self.check,
+            **(self.tree.describe() if self.tree else {}),
             "padded": self.prompter.pads,
             "stop_tokens": sorted(self.checkpoint.stop_tokens),
             "counters": dict(vars(self.counters)),
@@ -110,13 +117,11 @@ class Engine:
         """Yield completions as they end, in no set order. `saw` is shown what the model sees."""
         pending = dict(enumerate(requests))
         while pending:
-            indices, remaining = list(pending), list(pending.values())
-            stops = self.checkpoint.stop_tokens
-            samples = Samples(remaining, self.prompter, stops)
+            mend: Callable[[], None] | None = None
+            indices = list(pending)
+            samples = Samples(list(pending.values()), self.prompter, self.checkpoint.stop_tokens)
             try:
-                for answers in self._walk(
-                    as_tree(samples.requests), samples.choose, samples.limits, stops, saw
-                ):
+                for answers in self._walk(samples, saw):
                     done = [
                         replace(c, index=indices[c.index])
                         for c in map(samples.complete, answers)
@@ -126,42 +131,50 @@ class Engine:
                         del pending[completion.index]
                     yield done
             except torch.OutOfMemoryError:
-                pass  # Shrink outside the handler, whose traceback holds the failed step's tensors.
-            if pending:
-                self._shrink()
-
-    @torch.inference_mode()
-    def _start_tree(self) -> None:
-        with self.counters.timing("check"):
-            reference = take_reference(self.checkpoint, self.prompter)
-            try:
-                self.runner = Runner(self.checkpoint, self._affordable_pages(), self.max_rows)
-                gap = reference.gap(self.runner)
+                mend = self._shrink
             except Exception as error:
-                self._use_plain(f"the start-up check raised {error!r}")
-                return
-        self.check = {"gap": gap, "tolerance": reference.tolerance}
-        if gap > reference.tolerance:
-            self._use_plain(
-                f"the tree's logits differ from the stock model's by {gap:.3g}, and rounding "
-                f"explains only {reference.tolerance:.3g}"
+                if (
+                    isinstance(error, InputError | OSError)
+                    or self.why_plain
+                    or not (self.tree and self.tree.speedups)
+                ):
+                    raise
+                mend = partial(self.tree.give_way, f"a step raised {error!r:.300}")
+            if mend:  # Outside the handler, whose traceback holds the failed step's tensors.
+                with torch.inference_mode():
+                    mend()
+
+    def answer(
+        self,
+        images: Sequence[Image.Image | None],
+        prompts: Sequence[str],
+        samples: int = 1,
+        *,
+        seed: int = 0,
+        **sampling: Any,
+    ) -> list[list[list[str]]]:
+        """Texts by image, prompt and sample. `sampling` takes the fields of `Sampling`."""
+        settings, pictures = Sampling(**sampling), [image and Picture.of(image) for image in images]
+        requests = [
+            Request(
+                picture,
+                prompt,
+                int(digest(seed, picture and picture.digest, prompt, n), 16),
+                settings,
             )
+            for picture, prompt, n in product(pictures, prompts, range(samples))
+        ]
+        texts = np.empty(len(requests), object)
+        for completion in chain.from_iterable(self.generate(requests)):
+            texts[completion.index] = completion.text
+        nested: list[list[list[str]]] = texts.reshape(len(images), len(prompts), samples).tolist()
+        return nested
 
     def _use_plain(self, reason: str) -> None:
         log.warning("Using the plain path, which is slower, because %s.", reason)
         self.why_plain = reason
-        if self.runner:
-            self.runner.close()
-            self.runner = None
-
-    def _affordable_pages(self) -> int:
-        _, kv_heads, dim = self.checkpoint.attention_shape
-        layer_page = PAGE * 2 * kv_heads * dim * self.dtype.itemsize
-        layers = Counter(
-            next(layer.parameters()).device for layer in self.checkpoint.model.get_decoder().layers
-        )
-        pages = min(hardware.pool_bytes(card) // (n * layer_page) for card, n in layers.items())
-        return max(0, min(pages, 1 << 15))
+        if self.tree:
+            self.tree.close()
 
     def _shrink(self) -> None:
         if self.max_rows == 1:
@@ -170,26 +183,25 @@ class Engine:
             )
         self.max_rows //= 2
         log.warning("Out of memory. Going on with %d rows at a time.", self.max_rows)
-        if self.runner:
-            pages = self.runner.pages * 3 // 4
-            self.runner.close()
-            self.runner = Runner(self.checkpoint, pages, self.max_rows)
+        if self.tree and not self.why_plain:
+            self.tree.shrink(self.max_rows)
 
     @torch.inference_mode()
-    def _walk(
-        self, tree: Tree, choose: Choose, limits: Ints, stops: Collection[int], saw: Saw | None
-    ) -> Iterator[list[Answer]]:
-        prefix, answer = self._longest_prefix(tree), int(limits.max())
+    def _walk(self, samples: Samples, saw: Saw | None) -> Iterator[list[Answer]]:
+        tree = as_tree(samples.requests)
+        prefix, answer = longest_prefix(tree, self.prompter), int(samples.limits.max())
         context = getattr(self.checkpoint.text_config, "max_position_embeddings", None)
         if context and prefix + answer > context:
             raise InputError(
                 f"A prompt of {prefix} tokens and an answer of {answer} exceed the model's "
                 f"{context}. Lower --max-new-tokens, or the model's longest_edge."
             )
-        if self.runner and (reason := why_not_tree(self.checkpoint, prefix + answer)):
+        if not self.why_plain and (reason := why_not_tree(self.checkpoint, prefix + answer)):
             self._use_plain(reason)
-        if self.runner:
-            pages = min(self.runner.pages, (self.budget or self.runner.pages * PAGE) // PAGE)
+        drawing = samples.choose, samples.limits, samples.stops, self.counters
+        fed = trunks(tree, self.prompter, saw)
+        if runner := self.tree and self.tree.runner:
+            pages = min(runner.pages, (self.budget or runner.pages * PAGE) // PAGE)
             # The prefix is two segments, and each starts a page of its own.
             if (needed := pages_for(prefix) + 1 + pages_for(answer)) > pages:
                 raise InputError(
@@ -197,60 +209,12 @@ class Engine:
                     f"there is room for {pages * PAGE}. Lower --max-new-tokens, or pass "
                     "--quantize nf4."
                 )
-            scheduler = Scheduler(self.runner, choose, limits, stops, self.counters, pages)
-            yield from scheduler.run(self._trunks(tree, saw))
+            yield from Scheduler(runner, *drawing, pages).run(fed)
             return
-        for picture, prompts in tree.items():
+        rows = min(self.max_rows, _PLAIN_ROWS)
+        for (picture, prompts), trunk in zip(tree.items(), fed, strict=True):
             image = picture.load() if picture else None
-            for number, (prompt, samples) in enumerate(prompts.items()):
+            for prompt, asked in zip(prompts, trunk.samples, strict=True):
                 inputs = self.prompter.inputs(image, prompt)
-                if number == 0:
-                    self._show(picture, inputs, saw)
-                rows = min(self.max_rows, _PLAIN_ROWS)
-                for group in np.split(np.array(samples), range(rows, len(samples), rows)):
-                    yield generate_plain(
-                        self.checkpoint, inputs, group, choose, limits, stops, self.counters
-                    )
-
-    def _longest_prefix(self, tree: Tree) -> int:
-        """Check every prompt, and measure them on one blank image of each size."""
-        by_size: dict[tuple[int, int] | None, set[str]] = {}
-        for picture, prompts in tree.items():
-            by_size.setdefault(picture.size if picture else None, set()).update(prompts)
-        longest = 0
-        for size, texts in by_size.items():
-            for text in texts:
-                self.prompter.check(text, size is not None)
-            _, sequences = self.prompter.encode(
-                Image.new("RGB", size) if size else None, list(texts)
-            )
-            longest = max(longest, *map(len, sequences))
-        return longest
-
-    def _trunks(self, tree: Tree, saw: Saw | None) -> Iterator[Trunk]:
-        """Each image is loaded and processed while the one before it is decoded."""
-
-        def prepare(picture: Picture | None) -> Trunk:
-            prompts = tree[picture]
-            pixels, tokens = self.prompter.encode(
-                picture.load() if picture else None, list(prompts)
-            )
-            self._show(picture, pixels, saw)
-            return Trunk(pixels, tokens, [np.array(samples) for samples in prompts.values()])
-
-        with ThreadPoolExecutor(1) as thread:
-            first, *rest = tree
-            ahead = thread.submit(prepare, first)
-            for picture in rest:
-                ready, ahead = ahead, thread.submit(prepare, picture)
-                yield ready.result()
-            yield ahead.result()
-
-    def _show(
-        self, picture: Picture | None, pixels: dict[str, torch.Tensor] | None, saw: Saw | None
-    ) -> None:
-        if saw and picture and pixels and (view := self.prompter.view(pixels)):
-            saw(picture, view)
-
-
-_PLAIN_ROWS = 64  # Each holds a copy of the whole prefix.
+                for group in np.split(asked, range(rows, len(asked), rows)):
+                    yield generate_plain(self.checkpoint, inputs, group, *drawing)

@@ -1,5 +1,6 @@
-"""Decoding steps as CUDA graphs: one for each bucket of sizes, captured when first needed."""
+"""Decoding steps as CUDA graphs: one for each bucket of sizes, captured once it recurs."""
 
+from collections import Counter
 from collections.abc import Callable
 
 import torch
@@ -9,6 +10,7 @@ from llava_probe.engine.hardware import send
 from llava_probe.engine.pages import Ints
 
 _CAPACITY = 1 << 20  # numbers in a step's description
+_EAGER_STEPS = 2  # of each size: a batch that is filling up passes through most sizes only once
 
 
 def bucket(rows: int) -> int:
@@ -41,12 +43,14 @@ class Graphs:
     def __init__(self, device: torch.device) -> None:
         self.inputs = torch.zeros(_CAPACITY, dtype=torch.int64, device=device)
         self.memory = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+        self.steps: Counter[int] = Counter()
         self.replays: dict[int, Callable[[], Tensor]] = {}
 
     def run(self, step: Callable[[Tensor, int], Tensor], inputs: Ints, size: int) -> Tensor:
         """`step(inputs, size)`, whose shapes may depend on `size` alone."""
         sent = send(inputs, self.inputs.device)
-        if len(inputs) > _CAPACITY:
+        self.steps[size] += 1
+        if self.steps[size] <= _EAGER_STEPS or len(inputs) > _CAPACITY:
             return step(sent, size)
         self.inputs[: len(inputs)] = sent
         with torch.cuda.device_of(self.inputs):

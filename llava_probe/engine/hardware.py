@@ -17,15 +17,22 @@ def choose_device(name: str) -> torch.device:
         device = torch.device(name)
     except RuntimeError:
         raise InputError(f'"{name}" is not a device. Try cpu, cuda, cuda:1 or mps.') from None
+    if error := failure_of(device):
+        raise InputError(
+            f'torch {torch.__version__} cannot compute on "{name}": {error}\n'
+            "Run on a GPU node. For an older GPU or driver, install another torch build (see "
+            "`make install` in the README). To run on the CPU, pass --device cpu."
+        )
+    return device
+
+
+def failure_of(device: torch.device) -> str | None:
+    """The error that a small computation gives, if any."""
     try:
         (torch.ones(8, 8, device=device) @ torch.ones(8, 8, device=device)).sum().item()
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(
-            f'torch {torch.__version__} cannot compute on "{name}": {str(error).splitlines()[0]}\n'
-            "Run on a GPU node. For an older GPU or driver, install another torch build (see "
-            "`make install` in the README). To run on the CPU, pass --device cpu."
-        ) from None
-    return device
+        return str(error).splitlines()[0]
+    return None
 
 
 def choose_dtype(device: torch.device, stored: torch.dtype | None) -> torch.dtype:

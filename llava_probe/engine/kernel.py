@@ -13,6 +13,7 @@ from torch import Tensor
 from llava_probe.engine.batch import Batch
 from llava_probe.engine.pages import PAGE, Ints
 
+LAUNCH = {"num_warps": 4, "num_stages": 2}
 _OWN = 2  # The segment that a row shares with no other.
 
 
@@ -81,8 +82,7 @@ class KernelAttention:
                     self.plan,
                     scale,
                     **fixed,
-                    num_warps=4,
-                    num_stages=2,
+                    **LAUNCH,
                 )
         return out
 

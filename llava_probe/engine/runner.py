@@ -15,6 +15,7 @@ from llava_probe.engine.hardware import send
 from llava_probe.engine.loading import Checkpoint
 from llava_probe.engine.pages import PAGE, Ints
 from llava_probe.engine.prefixes import Trunk
+from llava_probe.engine.speedups import faster_forwards
 
 _CHUNK = 2048  # tokens in one forward pass, which bounds scratch memory
 
@@ -63,11 +64,16 @@ class Runner:
         self.cards = set(checkpoint.layer_devices)
         for layer, pool in zip(self.decoder.layers, self.pools, strict=True):
             layer.self_attn.pool = pool
+        self.forwards = faster_forwards(self.model, speedups)
+        for module, forward in self.forwards.items():
+            module.forward = forward
         checkpoint.set_attention("tree")
 
     def close(self) -> None:
-        """Free the pool, and give the model its own attention back."""
-        self.pools, self.graphs = [], None
+        """Free the pool, and give the model its own modules back."""
+        for module in self.forwards:
+            del module.forward
+        self.pools, self.graphs, self.forwards = [], None, {}
         for layer in self.decoder.layers:
             layer.self_attn.pool = None
         self.checkpoint.set_attention("sdpa")
@@ -87,16 +93,15 @@ class Runner:
         self._forward(batch, embeds)
 
     def decode(self, batch: Batch, last: Ints) -> Tensor:
-        if self.graphs and len(batch.tokens) == len(last):
+        if self.graphs and len(batch.tokens) <= _CHUNK:
             from llava_probe.engine.kernel import pack
 
-            batch = batch.padded(bucket(len(last)))
+            batch = batch.padded(bucket(len(batch.tokens)))
             inputs = np.concatenate([*batch[:3], pack(batch, self.group)])
-            hidden = self.graphs.run(self._packed_step, inputs, len(batch.tokens))[: len(last)]
+            hidden = self.graphs.run(self._packed_step, inputs, len(batch.tokens))
         else:
             hidden = self._forward(batch, self.embed(send(batch.tokens, self.device)))
-            hidden = hidden[send(last, hidden.device)]
-        logits: Tensor = self.head(hidden)
+        logits: Tensor = self.head(hidden[send(last, hidden.device)])
         return logits
 
     def copy(self, source: Ints, target: Ints) -> None:

@@ -83,7 +83,7 @@ def test_answers_longer_than_the_models_context_are_refused(twins):
 
 def test_running_out_of_memory_shrinks_the_budget_and_loses_nothing(twins, expected, monkeypatch):
     engine, decode = load(twins["llava_next"], max_rows=64), Runner.decode
-    pages = engine.runner.pages
+    pages = engine.tree.pages
 
     def cramped(runner, batch, last):
         if len(last) > 20 and engine.counters.steps > 30:
@@ -93,7 +93,7 @@ def test_running_out_of_memory_shrinks_the_budget_and_loses_nothing(twins, expec
     monkeypatch.setattr(Runner, "decode", cramped)
     assert complete(engine, ASKED) == expected
     assert engine.max_rows == 16
-    assert engine.runner.pages < pages
+    assert engine.tree.runner.pages < pages
 
 
 def test_a_sliding_window_that_bites_takes_the_plain_path(twins, tmp_path):
