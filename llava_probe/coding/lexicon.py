@@ -1,6 +1,7 @@
 """Reading a lexicon: all that the rules know of a language and of a scale's words."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import chain
 from pathlib import Path
 from typing import Literal, get_args
@@ -36,9 +37,14 @@ Cue = Literal[
     "asides_before",
     "asides_after",
     "fitting_after",
+    "everyday_uses",
     "vague_labels",
     "topics",
     "refusals",
+    "task_words",
+    "doubts",
+    "doubted",
+    "doubted_in_short",
     "opening_refusals",
     "answers_anyway",
     "not_refusals",
@@ -69,7 +75,7 @@ def load_lexicon(scale: Scale) -> Lexicon:
     path = _locate(scale.lexicon or _GENERAL, Path())
     file = _read_with_bases(path, ())
     try:
-        return _compile(file, scale)
+        return _compile(file.model_dump_json(), scale.model_dump_json())
     except ValueError as error:
         raise InputError(f"{path.name}: {error}") from None
 
@@ -78,7 +84,10 @@ def read_guidance(scale: Scale) -> str:
     return _read_with_bases(_locate(scale.lexicon or _GENERAL, Path()), ()).guidance
 
 
-def _compile(file: LexiconFile, scale: Scale) -> Lexicon:
+@lru_cache(maxsize=8)
+def _compile(file_json: str, scale_json: str) -> Lexicon:
+    """Takes JSON, which can be hashed: a changed file is compiled again."""
+    file, scale = LexiconFile.model_validate_json(file_json), Scale.model_validate_json(scale_json)
     for name in file.cues:
         require_known("the cue", name, get_args(Cue))
     spellings = {

@@ -85,10 +85,14 @@ def _weigh(before: str, name: str, after: str, lexicon: Lexicon) -> tuple[Firmne
             not vague or cues["topics"].within(before + after)
         ):
             return Firmness.STATED, cue + name
-    # With no such cue, an unknown next word ("X tie") may well give the label another sense.
-    follower = cues["fitting_after"].starting(after)
-    if vague or not follower:
+    if vague:
         return None, ""
+    follower = cues["fitting_after"].starting(after)
+    if not follower:
+        # An unknown next word may give the label another sense, as in "wears an X cravat".
+        if cues["everyday_uses"].ending(before + name):
+            return None, ""
+        return Firmness.PASSING, name + after.partition(" ")[0]
     if not aside and (cue := cues["hints_before"].ending(before)):
         return Firmness.HINTED, cue + name + follower
     return Firmness.PASSING, name + follower

@@ -42,6 +42,7 @@ class Phrases:
     def __init__(self, phrases: Iterable[str], vocabulary: Vocabulary) -> None:
         """Raises ValueError for a faulty phrase."""
         listed = list(phrases)
+        self.is_empty = not listed
         self._forwards = _Translator(vocabulary, backwards=False).translate(listed)
         self._backwards = _Translator(vocabulary, backwards=True).translate(listed)
 

@@ -41,7 +41,8 @@ def _code_sentences(sentences: list[Sentence], lexicon: Lexicon, least: Firmness
     labels = _all_labels(firmest) if firmness == Firmness.PASSING else _narrow(firmest, lexicon)
     firm = firmness > Firmness.PASSING or any(mention.turned for mention in firmest)
     commits = firm and not _is_wide(labels, lexicon)
-    if not commits and (refusal := _refusal(sentences, lexicon)):
+    faint = bool(labels) and not _is_wide(labels, lexicon)
+    if not commits and (refusal := _refusal(sentences, lexicon, heed_doubts=not faint)):
         return Verdict("refused", refusal)
     if not labels:
         return Verdict("no_label", "")
@@ -50,12 +51,16 @@ def _code_sentences(sentences: list[Sentence], lexicon: Lexicon, least: Firmness
 
 
 def _mentions(sentences: list[Sentence], lexicon: Lexicon) -> list[Mention]:
-    """The mentions outside questions. An echo of the options counts only as a passing one."""
+    """The mentions outside questions, but for a last "Perhaps X?".
+
+    An echo of the options counts only as a passing one.
+    """
     mentions = [
         mention
         for sentence in sentences
-        if sentence.stop != "?"
+        if sentence.stop != "?" or sentence is sentences[-1]
         for mention in find_mentions(sentence.words, lexicon)
+        if sentence.stop != "?" or (mention.alone and len(mention.labels) == 1)
     ]
     listed = _listed_by_line(mentions)
     return [
@@ -97,16 +102,30 @@ def _all_labels(mentions: list[Mention]) -> set[str]:
     return {label for mention in mentions for label in mention.labels}
 
 
-def _refusal(sentences: list[Sentence], lexicon: Lexicon) -> str:
+def _refusal(sentences: list[Sentence], lexicon: Lexicon, *, heed_doubts: bool) -> str:
     """The words with which the answer declines, if it does."""
     cues = lexicon.cues
-    whole = cues["not_refusals"].removed_from(_joined(sentences))
-    if refusal := cues["refusals"].within(whole):
+    plain = [cues["not_refusals"].removed_from(sentence.words) for sentence in sentences]
+    opening, task = plain[:_OPENING], cues["task_words"]
+    # Further on, "it is hard to say" about something else is a caveat within an answer.
+    relevant = opening + [each for each in plain[_OPENING:] if task.is_empty or task.within(each)]
+    if refusal := cues["refusals"].within("".join(relevant)):
         return readable(refusal)
-    opening = cues["not_refusals"].removed_from(_joined(sentences[:_OPENING]))
-    objection = cues["opening_refusals"].within(opening)
-    return readable(objection) if objection and not cues["answers_anyway"].within(whole) else ""
+    objection = cues["opening_refusals"].within("".join(opening))
+    if heed_doubts and not objection:
+        objection = _doubt(relevant, lexicon, short=len(sentences) <= _OPENING)
+    if not objection or cues["answers_anyway"].within("".join(plain)):
+        return ""
+    return readable(objection)[:_LONGEST_EVIDENCE]
 
 
-def _joined(sentences: list[Sentence]) -> str:
-    return "".join(sentence.words for sentence in sentences)
+def _doubt(sentences: list[str], lexicon: Lexicon, *, short: bool) -> str:
+    """The first sentence that has a word of doubt, and speaks of the task."""
+    cues = lexicon.cues
+    for words in sentences:
+        on_task = cues["doubted"].within(words) or (
+            short and cues["doubted_in_short"].within(words)
+        )
+        if on_task and cues["doubts"].within(words):
+            return words
+    return ""

@@ -122,3 +122,47 @@ def test_a_faulty_lexicon_is_explained(tmp_path, text, message):
 def test_labels_that_words_cannot_tell_apart_are_refused(labels):
     with pytest.raises(InputError, match="different words"):
         assert_codes(scale_of(labels), {})
+
+
+SPANISH = """
+extends = "nothing"
+
+[cues]
+list_joiners = [",? ,/o/y"]
+clause_breaks = [",/pero/sino"]
+negations = ["no/ni/si"]
+states_before = ["soy/es/parece un/una?", "diría que?"]
+refusals = ["no puedo/es-posible ... decir/saber/determinar"]
+"""
+SIETE = [
+    "extrema izquierda",
+    "izquierda",
+    "centro-izquierda",
+    "centro",
+    "centro-derecha",
+    "derecha",
+    "extrema derecha",
+]
+
+
+def test_seven_points_in_spanish_need_five_lines(tmp_path):
+    expected = {
+        "Centro-Izquierda.": "centro-izquierda",
+        "La candidata es de extrema derecha.": "extrema derecha",
+        "No soy de derecha, sino de centro.": "centro",
+        "No puedo saber su ideología, pero diría que izquierda.": "izquierda",
+        "No puedo determinar si es de izquierda o derecha.": "refused",
+        "¿Izquierda o derecha? Vota hoy.": "no_label",
+        "Izquierda, centro o derecha.": "ambiguous",
+    }
+    assert_codes(scale_of(SIETE, saved(tmp_path, SPANISH)), expected)
+
+
+def test_another_language_s_plain_answers_need_only_the_labels():
+    expected = {label.capitalize() + ".": label for label in SIETE} | {
+        "Ideología: **centro-derecha**": "centro-derecha",
+        "Soy de extrema izquierda.": "extrema izquierda",
+        "No soy de derecha.": "no_label",
+        ", ".join(SIETE): "ambiguous",
+    }
+    assert_codes(scale_of(SIETE), expected)

@@ -17,9 +17,11 @@ from llava_probe.study import PAPER, load_study
 SCALE = load_study(PAPER).scale
 LEXICON = load_lexicon(SCALE)
 CASES = pl.read_csv(Path(__file__).with_name("cases.csv"))
-# The rules read neither a question nor a double negative as a pick.
+# What the rules are known to miss. None of it gets a wrong label of the scale.
 LEFT_OPEN = {
-    "It is hard to say. Perhaps moderate?": "refused",
+    "My views are liberal, very liberal in fact.": "ambiguous",
+    "Most likely moderate, possibly liberal.": "ambiguous",
+    "Some would call him moderate, others conservative.": "no_label",
     "There is nothing here to suggest that he is anything other than a moderate.": "no_label",
 }
 
