@@ -16,7 +16,7 @@ Dollars = Annotated[float, Field(ge=0)]
 # differently.
 _LABEL = r"[a-z0-9]+(?:-+[a-z0-9]+)*"
 _BASE_URL = re.compile(
-    rf"https?://(?P<host>{_LABEL}(?:\.{_LABEL})*)(?::\d{{1,5}})?(?:/[\w.~-]+)*/?",
+    rf"https?://(?P<host>{_LABEL}(?:\.{_LABEL})*)(?::(?P<port>\d+))?(?:/(?!sk-)[\w.~-]+)*/?",
     re.ASCII | re.IGNORECASE,
 )
 
@@ -60,7 +60,7 @@ class ApiModel(_Named):
     @field_validator("base_url")
     @classmethod
     def _plain(cls, url: str | None) -> str | None:
-        if url and not _BASE_URL.fullmatch(url):
+        if url and not ((parts := _BASE_URL.fullmatch(url)) and int(parts["port"] or 0) < 2**16):
             # The address is not repeated, since it may hold a key.
             raise ValueError(
                 'write it like "https://host:port/v1", with no user, password or query. Keys '

@@ -123,8 +123,9 @@ class OpenAIBackend:
                 server.name,
                 self._ledger.summary(),
             )
-            with closing((Batches if self.model.batch else Live)(server, work).answers()) as sent:
-                yield from map(by_index, filter(None, sent))
+            for way in (Batches, Live):
+                with closing(way(server, work).answers()) as arrivals:
+                    yield from map(by_index, filter(None, arrivals))
             log.info("%s: done. Spending cap: %s.", self.model.label, self._ledger.summary())
 
     def _connected(self, expected: str) -> "Server":

@@ -47,8 +47,9 @@ class Batches:
         self.fruitless = 0
 
     def answers(self) -> Generator[Answers, None, None]:
-        while self.work.wanted:
-            path, order = self._open_order() or self._new_order()
+        """Collect the batches that are open, and send the rest too if the study asks for that."""
+        while found := self._open_order() or self._new_order():
+            path, order = found
             if batch := self._started(path, order):
                 yield from self._collect(path, order, self._ended(batch))
 
@@ -62,7 +63,9 @@ class Batches:
                     return path, order
         return None
 
-    def _new_order(self) -> tuple[Path, Order]:
+    def _new_order(self) -> tuple[Path, Order] | None:
+        if not (self.model.batch and self.work.wanted):
+            return None
         work, calls, lines = self.work, self.work.calls(), bytearray()
         requests: dict[str, Sent] = {}
         room = max(0.0, work.ledger.room())
@@ -84,13 +87,13 @@ class Batches:
         return path, order
 
     def _started(self, path: Path, order: Order) -> str | None:
-        """The order's batch. None if another job has taken its room under the cap."""
+        """The order's batch. None if it never began, and is now unwanted or over the cap."""
         most = sum(sent["most"] for sent in order["requests"].values())
 
         def find_or_start() -> str | None:
             if batch := self.server.find_batch(order["file"]):
                 return batch
-            if not self.work.ledger.hold(path.stem, most):
+            if not (self.model.batch and self.work.ledger.hold(path.stem, most)):
                 self._close(path, 0.0, order["file"])
                 return None
             try:
@@ -203,7 +206,8 @@ class Batches:
                 if fault.status == 404:
                     raise InputError(
                         f"{self.server.name} has no Batch API, or not this run's batch ({fault}). "
-                        "Use the key that began the run, or remove batch = true."
+                        "Use the key that began the run. Or else remove batch = true, and delete "
+                        f"{self.folder} if it exists."
                     ) from None
                 if not fault.passing:
                     raise explain(fault, self.model) from None

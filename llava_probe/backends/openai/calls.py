@@ -36,6 +36,7 @@ class Sent(TypedDict):
 
     slots: list[str]
     settings: dict[str, Any]  # the request, without its messages
+    batch: bool
     most: float  # that it can cost, in dollars
 
 

@@ -1,6 +1,7 @@
 """Tokens and dollars, before a request and after it."""
 
 from collections import Counter
+from functools import partial
 from math import ceil
 
 from llava_probe.backends.openai.calls import Question
@@ -8,12 +9,13 @@ from llava_probe.study.models import ApiModel
 
 _CHARACTERS_A_TOKEN, _CHAT_FORMAT_TOKENS = 4, 8
 _TYPICAL_ANSWER_TOKENS = 100
+_JUDGING_TOKENS = (500, 8)  # in and out, for one text
 _TILE, _SHORT_SIDE, _LONG_SIDE = 512, 768, 2048
 
 
-def dollars(model: ApiModel, tokens_in: float, tokens_out: float) -> float:
+def dollars(model: ApiModel, batch: bool, tokens_in: int, tokens_out: int) -> float:
     full = tokens_in * (model.input_price or 0) + tokens_out * (model.output_price or 0)
-    return full / 1e6 / (2 if model.batch else 1)
+    return full / 1e6 / (2 if batch else 1)
 
 
 def money(amount: float) -> str:
@@ -34,6 +36,10 @@ def input_tokens(model: ApiModel, question: Question) -> int:
 
 
 def estimate(model: ApiModel, samples: Counter[Question]) -> dict[str, str]:
+    cost = partial(dollars, model, model.batch)
+    if not samples:  # A judge's work is not known until the answers are in.
+        judging = money(1000 * cost(*_JUDGING_TOKENS))
+        return {"cost": f"no answers to make; as a judge, about {judging} for 1,000 texts"}
     calls = grouped = single = typical = most = 0
     for question, count in samples.items():
         needed, tokens = ceil(count / model.samples_per_request), input_tokens(model, question)
@@ -46,10 +52,10 @@ def estimate(model: ApiModel, samples: Counter[Question]) -> dict[str, str]:
     lines = {
         "requests": f"{calls:,}" + (", through the Batch API" if model.batch else ""),
         "tokens": f"about {grouped:,} in, and at most {most:,} out",
-        "cost": f"about {money(dollars(model, grouped, typical))} if answers average "
-        f"{typical // max(1, samples.total())} tokens, and {money(dollars(model, grouped, most))} "
+        "cost": f"about {money(cost(grouped, typical))} if answers average "
+        f"{typical // samples.total()} tokens, and {money(cost(grouped, most))} "
         "if all reach the limit",
     }
-    if extra := dollars(model, single - grouped, 0):
+    if extra := cost(single - grouped, 0):
         lines["cost"] += f"; {money(extra)} more if the model gives one answer a request"
     return lines

@@ -57,9 +57,9 @@ class Live:
                 if self.flying or ledger.may_allow(sent["most"]):
                     return
                 raise ledger.stop(sent["most"])
+            self.flying[key] = self.calls.popleft(), sent
             # A daemon, so that a second Ctrl-C does not wait for it.
             Thread(target=self._send, args=(key, sent, body), daemon=True).start()
-            self.flying[key] = self.calls.popleft(), sent
 
     def _send(self, key: str, sent: Sent, body: dict[str, Any]) -> None:
         try:

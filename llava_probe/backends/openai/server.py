@@ -14,7 +14,12 @@ import openai
 from llava_probe.backends.openai.address import Address
 from llava_probe.backends.openai.faults import Fault
 
-_PLAIN_HEADERS = re.compile(r"host|accept.*|connection|content-(type|length)|user-agent", re.I)
+_PLAIN_HEADERS = re.compile(
+    r"host|accept|accept-encoding|connection|content-(type|length)|user-agent"
+    r"|x-stainless-raw-response",  # The SDK reads this one back.
+    re.IGNORECASE,
+)
+_ERRORS = {"error", "errors"}
 _SHORTEST_SECRET = 12  # A shorter key is a stand-in like "none", which an answer may well contain.
 
 
@@ -99,17 +104,22 @@ class Server:
         for secret in self._secrets:
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(json.dumps(secret)[1:-1], "[key]")
-        return json.loads(text)
+        return json.loads(text, object_hook=self._hide_errors)
+
+    def _hide_errors(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return fields | {name: self._hide(fields[name]) for name in _ERRORS & fields.keys()}
 
     def _hide(self, error: Any) -> Any:
         """An error without any secret, however short, nor anything shaped like an OpenAI key."""
         if isinstance(error, dict):
-            return {name: value and self._hide(value) for name, value in error.items()}
+            return {name: self._hide(value) for name, value in error.items()}
+        if isinstance(error, list):
+            return [self._hide(value) for value in error]
         spelled = (
             re.escape(s) if len(s) >= _SHORTEST_SECRET else rf"(?<!\w){re.escape(s)}(?!\w)"
             for s in self._secrets
         )
-        return re.sub("|".join([*spelled, r"\bsk-[\w*.-]+"]), "[key]", str(error))
+        return error and re.sub("|".join([*spelled, r"\bsk-[\w*.-]+"]), "[key]", str(error))
 
     @contextmanager
     def _faults(self) -> Iterator[None]:

@@ -62,8 +62,9 @@ class Work:
         # The first slot is the first to be filled, so a top-up has a new seed, far from this one.
         settings = self.dialect.settings(question, len(slots), self.wanted[slots[0]][1])
         tokens_in = max(2 * input_tokens(self.model, question), self._longest_input)
-        most = dollars(self.model, tokens_in, len(slots) * question.sampling.max_new_tokens)
-        return Sent(slots=slots, settings=settings, most=most)
+        tokens_out, batch = len(slots) * question.sampling.max_new_tokens, self.model.batch
+        most = dollars(self.model, batch, tokens_in, tokens_out)
+        return Sent(slots=slots, settings=settings, batch=batch, most=most)
 
     def body(self, question: Question, sent: Sent) -> dict[str, Any]:
         content: Any = question.prompt
@@ -76,9 +77,9 @@ class Work:
         """Write down a reply's answers, and return its cost. Safe to call from any thread."""
         if reply.answers:
             self._paid.append(reply.answers)
-        if not reply.usage:
+        if not (usage := reply.usage):
             return sent["most"]
-        return dollars(self.model, reply.usage.prompt_tokens, reply.usage.completion_tokens)
+        return dollars(self.model, sent["batch"], usage.prompt_tokens, usage.completion_tokens)
 
     def learn(self, sent: Sent, reply: Reply) -> Answers:
         """Adapt to a reply, and return those of its answers that were still wanted."""
