@@ -14,7 +14,7 @@ import polars as pl
 
 from llava_probe.backends import Backend, Identity, backend_for
 from llava_probe.coding.judge import PASS_MARK, Brief, read_exam, texts_to_judge, with_verdicts
-from llava_probe.errors import InputError
+from llava_probe.errors import DeviceLost, InputError, StoppedEarly
 from llava_probe.files import read_json, write_json
 from llava_probe.hashing import digest
 from llava_probe.runs.generation import Progress
@@ -67,12 +67,14 @@ class Judge:
             with closing(backend_for(self.model, self.raw)) as backend:
                 if self._sit(backend, identity, questions, progress).passed:
                     self._ask(backend, identity, texts, "verdicts", progress)
+        except DeviceLost:
+            raise  # The program starts again without the speed-up, and the judge goes on.
         except Exception as error:
             log.warning(
                 "The judge %s could not work. %s\nTo go without it, write `judge = false` under "
                 "[coding] in the study.",
                 self.model.label,
-                error if isinstance(error, InputError) else repr(error),
+                error if isinstance(error, InputError | StoppedEarly) else repr(error),
             )
 
     def apply(self, coded: pl.DataFrame) -> pl.DataFrame:

@@ -22,7 +22,7 @@ def run_of(folder, study, answer):
     """A run folder whose row n holds `answer(n, row)`: a text, or a text and its finish reason."""
     study = load_study(study)
     ads, models = {face: face for face in FACES}, {study.models[0].label: {"id": "none"}}
-    run = Run(folder, study, FACES, ads, models)
+    run = Run(folder, study, FACES, ads, models, forcing=[])
     with Writer(run.raw, dict) as writer:
         for number, row in enumerate(run.read().missing.select("model", *IDENTITY).to_dicts()):
             given = answer(number, row)
