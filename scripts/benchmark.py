@@ -139,9 +139,7 @@ def main():
             )
         for conditions in args.conditions or [",".join(study.active_conditions), "main"]:
             workload = with_options(study, conditions=conditions.split(","))
-            print(
-                f"\n{conditions}: {len(faces)} faces × {len(study.prompts)} prompts × {study.samples}"
-            )
+            print(f"\n{conditions}: {len(faces)} faces, {study.samples} samples")
             seconds = {side: [] for side in sides}
             for side in [*sides] * args.rounds:
                 r = time_cells(sides[side], cells_of(workload, shown[side], folder), folder)

@@ -35,7 +35,7 @@ def kernel_gap(shape, dtype, device, rows, longest, seed=0):
     torch.manual_seed(seed)
     pool = torch.randn(200, PAGE, 2, kv_heads, dim, dtype=dtype, device=device)
     query = torch.randn(counts.sum(), heads, dim, dtype=dtype, device=device)
-    portable = Attention(batch, heads // kv_heads, device, torch.float32)
+    portable = Attention(batch, shape, device, torch.float32)
     kernel = KernelAttention(hardware.send(pack(batch, heads // kv_heads), device), 3)
     expected = portable(query.float(), pool.float(), dim**-0.5)
     return float((kernel(query, pool, dim**-0.5) - expected).abs().max())

@@ -20,7 +20,7 @@ from llava_probe.engine.pages import Ints
 from llava_probe.engine.prompting import STALE_FIELDS
 from llava_probe.errors import InputError
 
-# Activations above this go through int8 layers in half precision. See docs/engine.md.
+# Activations above this go through int8 layers in half precision. See docs/architecture.md.
 INT8_THRESHOLD = 6.0
 _BYTES_PER_WEIGHT = {"int8": 1.0, "nf4": 0.57}
 

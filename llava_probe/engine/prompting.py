@@ -24,7 +24,10 @@ class Prompter:
         self.processor, self.pad, self.longest_edge = processor, pad, longest_edge
         self.tokenizer = getattr(processor, "tokenizer", processor)
         self.images: Any = getattr(processor, "image_processor", None)
-        self._text_tokens = lru_cache(maxsize=4096)(self._tokenize)
+        self._text_tokens = lru_cache(maxsize=1 << 16)(self._tokenize)
+        self._controls = [
+            t.content for t in self.tokenizer.added_tokens_decoder.values() if t.special
+        ]
 
     @property
     def pads(self) -> bool:
@@ -35,10 +38,10 @@ class Prompter:
     def check(self, prompt: str, with_image: bool) -> None:
         if with_image and self.images is None:
             raise InputError("This model reads only text. Name a vision-language model.")
-        for token in self.tokenizer.added_tokens_decoder.values():
-            if token.special and token.content in prompt:
+        for token in self._controls:
+            if token in prompt:
                 raise InputError(
-                    f'A prompt contains "{token.content}", which this model reads as a control '
+                    f'A prompt contains "{token}", which this model reads as a control '
                     "token. Remove it: the picture and the chat format are added for you."
                 )
 

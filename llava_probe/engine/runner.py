@@ -126,7 +126,7 @@ class Runner:
         self, batch: Batch, card: torch.device
     ) -> Callable[[Tensor, Tensor, float], Tensor]:
         if not self.kernel:
-            return Attention(batch, self.group, card, self.model.dtype)
+            return Attention(batch, self.checkpoint.attention_shape, card, self.model.dtype)
         from llava_probe.engine.kernel import KernelAttention, pack
 
         return KernelAttention(send(pack(batch, self.group), card), len(batch.segments))

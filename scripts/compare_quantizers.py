@@ -1,6 +1,6 @@
-"""How far each precision moves a model's next-token distribution from float32's.
+"""How far each quantization moves a model's next-token distribution.
 
-python scripts/compare_precisions.py HuggingFaceTB/SmolVLM-256M-Instruct
+python scripts/compare_quantizers.py HuggingFaceTB/SmolVLM-256M-Instruct
 """
 
 import sys
@@ -12,12 +12,7 @@ from llava_probe.stimuli import load_faces, render_ad
 from llava_probe.study import load_study
 from llava_probe.study.design import prompt_text
 
-SETTINGS = [
-    ("bfloat16", "none", 0),
-    ("bfloat16", "int8", 6),
-    ("bfloat16", "int8", 0),
-    ("bfloat16", "nf4", 0),
-]
+SETTINGS = [("int8", 6), ("int8", 0), ("nf4", 0)]  # with the outlier threshold
 
 
 @torch.inference_mode()
@@ -39,7 +34,7 @@ def log_probabilities(engine: Engine, answered: list[tuple[Request, str]]) -> to
 
 def main(model: str) -> None:
     study = load_study("demo")
-    ads = [Picture.of(render_ad(study.ad, face.load())) for face in load_faces(study)[:4]]
+    ads = [Picture.of(render_ad(study.ad, face.load())) for face in load_faces(study)[:2]]
     prompts = [prompt_text(study, study.conditions["main"], name, 0) for name in study.prompts]
     asked = [
         Request(ad, prompt, 4 * i + j, Sampling(max_new_tokens=60))
@@ -50,12 +45,14 @@ def main(model: str) -> None:
         answered = [(asked[c.index], c.text) for done in engine.generate(asked) for c in done]
         exact = log_probabilities(engine, answered)
     print(f"{len(exact)} positions")
-    for dtype, quantize, loading.INT8_THRESHOLD in SETTINGS:
-        with Engine(model, dtype=dtype, quantize=quantize, longest_edge=512, plain=True) as engine:
+    for quantize, loading.INT8_THRESHOLD in SETTINGS:
+        with Engine(
+            model, dtype="float32", quantize=quantize, longest_edge=512, plain=True
+        ) as engine:
             divergence = (
                 (exact.exp() * (exact - log_probabilities(engine, answered))).sum(-1).mean()
             )
-        print(f"{dtype} {quantize}, threshold {loading.INT8_THRESHOLD}: KL {divergence:.4f}")
+        print(f"{quantize}, threshold {loading.INT8_THRESHOLD}: KL {divergence:.4f}")
 
 
 if __name__ == "__main__":
