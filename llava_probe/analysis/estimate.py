@@ -102,8 +102,8 @@ class Estimate:
         touching = 2 * room / (1 + sqrt(1 + 8 * bend * room))
         return row | {
             "p": 2 * stdtr(self.df, -touching),
-            "ci_low": row["estimate"] - float(low) * row["se"],
-            "ci_high": row["estimate"] + float(high) * row["se"],
+            "ci_low": max(row["estimate"] - float(low) * row["se"], -1),
+            "ci_high": min(row["estimate"] + float(high) * row["se"], 1),
         }
 
 

@@ -31,7 +31,8 @@ def fit_mixed(score: Array, matrix: Array, face: Array) -> MixedFit:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # It warns at zero face variance, an ordinary result.
         # The simplex search is the quickest here, and does not stall at that boundary.
-        fit = MixedLM(score, matrix, groups=face).fit(reml=True, method="nm", maxiter=500)
+        model, start = MixedLM(score, matrix, groups=face), _rough_ratio(score, matrix, face)
+        fit = model.fit(np.array([start]), reml=True, method="nm", maxiter=500)
     face_var = float(fit.cov_re.item())
 
     # Errors as lme4 gives them, from (X'V⁻¹X)⁻¹. The Hessian that statsmodels uses fails at zero.
@@ -39,6 +40,14 @@ def fit_mixed(score: Array, matrix: Array, face: Array) -> MixedFit:
     shrink = face_var / (fit.scale + np.bincount(face) * face_var)
     information = (matrix.T @ matrix - (sums.T * shrink) @ sums) / fit.scale
     return MixedFit(fit.fe_params, np.linalg.inv(information).diagonal(), face_var, fit.scale)
+
+
+def _rough_ratio(score: Array, matrix: Array, face: Array) -> float:
+    """The faces' deviation over the residuals', by moments. It halves the search."""
+    residuals, sizes = score - matrix @ np.linalg.lstsq(matrix, score)[0], np.bincount(face)
+    means = np.bincount(face, residuals) / sizes
+    squared = means @ means / max(len(means) - 1, 1) / np.var(residuals - means[face])
+    return float(np.sqrt(np.clip(squared - np.mean(1 / sizes), 0.001, 1000)))
 
 
 def mixed_model(cells: Cells, spec: str, study: Study) -> Iterator[Row]:

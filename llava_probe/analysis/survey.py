@@ -1,5 +1,6 @@
 """A survey in which people place themselves on the scale: counts, or weighted microdata."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +22,8 @@ from llava_probe.study.analysis import BUILT_IN_SURVEY, NO_SURVEY
 from llava_probe.study.base import require_known
 from llava_probe.study.schema import Attribute
 from llava_probe.tables import Faults, is_missing, match_levels, read_table
+
+log = logging.getLogger(__name__)
 
 BUILT_IN = Path(__file__).parent / "data" / "ces_2019.csv"
 BUILT_IN_NAME = "unweighted CES 2019 respondents"
@@ -142,6 +145,8 @@ def _read(path: Path, study: Study) -> pl.DataFrame:
         for name, column in ((WEIGHT, weight), (COUNT, "n"))
     )
     uncounted = (rows[COUNT] % 1 != 0).fill_null(True)
+    if "n" in table:  # "1.000" is a thousand in much of the world.
+        uncounted |= table["n"].cast(pl.String).str.contains(r"\.000\s*$").fill_null(False)
     flag(table.filter(uncounted), faults, "n must be a whole number of respondents.")
     held = {name: table[column] for name, column in columns.items() if column in table}
     alls = sum(match_levels(cells, [EVERYONE]).is_not_null().to_numpy() for cells in held.values())
@@ -154,5 +159,10 @@ def _read(path: Path, study: Study) -> pl.DataFrame:
         rows = rows.with_columns(
             match_levels(cells, levels | settings.levels.get(name, {})).alias(name)
         )
+        others = cells.cast(pl.String).filter(rows[name].is_null() & pl.Series(alls == 0))
+        if listed := ", ".join(others.drop_nulls().unique().sort().head(10)):
+            log.info("%s: no level of %s, so in the population only: %s.", path.name, name, listed)
+    if unweighted := rows[WEIGHT].null_count():
+        log.warning("%s: rows with no weight are left out (%d).", path.name, unweighted)
     rows = rows.with_columns(pl.Series(TOTAL, alls > 0))
     return rows.filter(pl.col(WEIGHT) > 0, pl.col(COUNT) > 0)

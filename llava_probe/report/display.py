@@ -15,7 +15,8 @@ _STARS = "Standard errors in parentheses. * p < 0.05, ** p < 0.01, *** p < 0.001
 CAPTIONS = {
     "effects": "Effects on the score: the design estimates, and the paper’s mixed models.",
     "table1": f"The paper’s Table 1: mixed models, beside the survey’s linear models. {_STARS} "
-    "These models overstate the precision of prompt terms: “differences” has their paired tests.",
+    "These models overstate the precision of prompt terms: “differences” has their paired tests. "
+    "“effects” has each N, and why a term is not estimable.",
     "table2": f"The paper’s Table 2: each attribute’s mixed model in every condition. {_STARS}",
     "published": "Published effects on the same scale.",
     "equivalence": "Equivalence tests, and the smallest effect detectable with 80% power.",

@@ -52,7 +52,7 @@ def code_colours(study: Study) -> dict[str, str]:
     """Red to blue as the score rises, and greys for the codes that are no label."""
     rising = sorted(study.scale.labels, key=study.scale.score_of.__getitem__)
     shades = colormaps["RdBu"](np.linspace(0.1, 0.9, len(rising))) * [0.94, 0.94, 0.94, 1]
-    greys = ["#222222", "#666666", "#999999", "#c4c4c4"]
+    greys = ["#111111", "#505050", "#808080", "#ababab"]
     return dict(zip([*rising, *NON_LABELS], [*map(to_hex, shades), *greys], strict=True))
 
 
@@ -106,6 +106,7 @@ def dots(
             between, 0, 1, "0.88", linewidth=0.4, transform=ax.get_yaxis_transform(), zorder=0
         )
     ax.axvline(0, color="0.25", linewidth=0.6, zorder=1)
+    ax.update_datalim([(0, 0), (0.02, 0)])  # Estimates that are all zero still need a scale.
     ax.use_sticky_edges = False
 
 
@@ -140,6 +141,9 @@ def legend(figure: Figure, names: list[str], colours: dict[str, str] | None = No
     texts = [wrap(name, 40) for name in names]
     fits = sum(len(name) + 7 for name in names) < 115
     columns = len(names) if fits else max(115 // (min(max(map(len, names)), 40) + 7), 1)
+    # Matplotlib fills a legend by columns, and people read it by rows.
+    order = sorted(range(len(names)), key=lambda i: i % columns)
+    handles, texts = [handles[i] for i in order], [texts[i] for i in order]
     figure.legend(handles, texts, loc="outside upper center", ncols=columns, handlelength=1)
 
 

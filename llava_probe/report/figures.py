@@ -150,7 +150,7 @@ def refusals(tables: Tables, study: Study) -> Figure | None:
     for code, ax in axes.items():
         dots(ax, table.filter(code=code), "group", groups, "model", models)
         name_rows(ax, [group_label(group) for group in groups])
-        ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
+        ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:z.3g}%")
     figure.supxlabel("Share of all answers")
     legend(figure, models)
     return figure
@@ -186,9 +186,9 @@ def model_shares(tables: Tables, study: Study) -> Figure | None:
 def _model_gaps(table: pl.DataFrame, axis: str) -> Figure | None:
     if table["estimate"].count() == 0:
         return None
-    table = table.with_columns(pair=pl.col("first") + " − " + pl.col("second"))
+    table = table.with_columns(pair=pl.col("first") + "\n− " + pl.col("second"))
     rows = distinct(table, "row")
-    figure, axes = panels(distinct(table, "pair"), 0.22 * len(rows))
+    figure, axes = panels(distinct(table, "pair"), 0.22 * len(rows) + 0.1)
     for pair, ax in axes.items():
         dots(ax, table.filter(pair=pair), "row", rows, colour=INK)
         name_rows(ax, rows)

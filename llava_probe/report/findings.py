@@ -52,7 +52,7 @@ def _capitalized(sentence: str) -> str:
 
 class _Findings(Writer):
     def effects(self) -> Iterator[str]:
-        for row in self.rows("effects", spec=DESIGN):
+        for row in sorted(self.rows("effects", spec=DESIGN), key=significant, reverse=True):
             term, model, gap = self.terms[row["term"]], row["model"], self.gap(row)
             note = f" Note: {row['note']}." if row["note"] else ""
             if row["estimate"] is None:
@@ -95,7 +95,7 @@ class _Findings(Writer):
             )
             yield from self._uneven(model, "refused", "refuses")
             if others:
-                yield from self._uneven(model, UNLABELLED, "gives no usable label")
+                yield from self._uneven(model, UNLABELLED, "lacks a usable label")
             if rest["count"]:
                 yield from self._bounds(model)
 
@@ -139,7 +139,7 @@ class _Findings(Writer):
             if row["baseline"] in blanks and row["p"] is not None:
                 shift = self.toward(row["estimate"]) + " than" if significant(row) else None
                 yield (
-                    f"With a face, {row['model']}’s answers are "
+                    f"Shown the ads, {row['model']}’s answers are "
                     f"{shift or 'not clearly different on average from those'} in the "
                     f"{row['baseline']} condition ({evidence(row)})."
                 )

@@ -63,7 +63,7 @@ def test_imbens_manski_runs_from_two_sided_to_one_sided():
 @QUICK
 @given(st.lists(st.integers(0, 50), min_size=3, max_size=12, unique=True), st.booleans())
 def test_a_skewed_interval_holds_the_t_interval_and_agrees_with_its_p(values, upper):
-    x = np.array(values, float)
+    x = np.array(values) / 5000
     influence = ((x - x.mean()) / np.sqrt(len(x) * (len(x) - 1)))[:, None]
     mean = Estimate(np.array([x.mean()]), influence.T @ influence, len(x) - 1, "", influence)
     found, plain = mean.skewed_test(), stats.ttest_1samp(x, 0).confidence_interval()

@@ -86,6 +86,7 @@ def test_counts_microdata_and_stata_give_the_same_models(tmp_path):
         ("gender,label\nman,1\n", {"labels": {"1": "librel"}}, 'Did you mean "liberal"'),
         ("gender,label\nMale,liberal\nFemale,liberal\n", {}, "analysis.survey.levels.gender"),
         ("gender,label,n\nman,liberal,0.4\n", {}, "whole number"),
+        ("gender,label,n\nman,liberal,1.000\n", {}, "whole number"),
         ('gender,label,n\nman,liberal,"1,021"\n', {}, "not a plain number"),
         ("gender,label,weight\nman,liberal,-1\n", {}, "row 2: weight"),
         ("race,gender,label,n\nall,man,liberal,4\n", {}, "subtotal"),
@@ -94,6 +95,13 @@ def test_counts_microdata_and_stata_give_the_same_models(tmp_path):
 def test_a_survey_is_never_guessed_at(tmp_path, text, settings, message):
     with pytest.raises(InputError, match=message):
         check_inputs(study_with(survey={"source": str(saved(tmp_path, text))} | settings))
+
+
+def test_respondents_who_are_left_out_are_named(tmp_path, caplog):
+    text = "gender,label,weight\nman,liberal,1\nwoman,liberal,1\nwomen,liberal,1\nman,liberal,\n"
+    with caplog.at_level("INFO", "llava_probe"):
+        check_inputs(study_with(survey={"source": str(saved(tmp_path, text))}))
+    assert "population only: women." in caplog.text and "left out (1)" in caplog.text
 
 
 @pytest.mark.parametrize("text", ["", "race,label", "<stata_dta><header><release>118"])
