@@ -12,6 +12,7 @@ from llava_probe.runs.folder import NO_FACE, Run, folder_of
 from llava_probe.runs.generation import lacking, requests_for, share_of
 from llava_probe.runs.setup import (
     assemble,
+    check_later_stages,
     configure,
     draw_ads,
     settled,
@@ -50,6 +51,7 @@ def fetch(study: Source, *, out: str | Path | None = None, **options: Unpack[Opt
 def plan(study: Source, *, out: str | Path | None = None, **options: Unpack[Options]) -> Plan:
     """Check a study and its images. Loads no weights, opens no connection and writes nothing."""
     study = with_options(as_study(study), **options)
+    check_later_stages(study)
     folder, absent = folder_of(study, out), faces_to_fetch(study)
     raw, before = folder / "raw", Run.open(folder) if (folder / "run.json").exists() else None
     unlisted = absent and study.faces.source.startswith(DATASET_PREFIX)

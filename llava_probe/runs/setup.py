@@ -8,6 +8,8 @@ from typing import Unpack
 from PIL import Image
 
 from llava_probe.backends import Backend, Identity, backend_for
+from llava_probe.coding.judge import Brief, read_exam
+from llava_probe.coding.lexicon import load_lexicon
 from llava_probe.engine import Picture
 from llava_probe.errors import InputError
 from llava_probe.files import read_json, write_json
@@ -40,6 +42,16 @@ def suit_matching(study: Study, faces: list[Face], *, swapped: bool) -> Study:
         unmatched = study.faces.model_copy(update={"matched_by": None})
         study = study.model_copy(update={"faces": unmatched})
     return study
+
+
+def check_later_stages(study: Study) -> None:
+    """Refuse now a lexicon, exam, survey or ratings file that would fail after hours of work."""
+    from llava_probe.analysis import check_inputs
+
+    load_lexicon(study.scale)
+    if study.coding.judge:
+        read_exam(study.coding, Brief(study.scale))
+    check_inputs(study)
 
 
 def draw_ads(study: Study, faces: list[Face]) -> dict[str, Picture]:

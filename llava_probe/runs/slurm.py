@@ -85,7 +85,7 @@ class Job:
             raise InputError("An array splits the work itself. Drop --shard, or --array.")
         options["shard"] = self.array.shard(self.folder)
         log.info("Task %s does shard %d/%d.", self.id, *options["shard"])
-        stored = self._await_others(self.array, make_answers(study, judged=True, **options))
+        stored = self._await_others(self.array, make_answers(study, to_report=True, **options))
         if not stored.complete:
             log.info(
                 "This task is done, and the run lacks %s answers. The last task to end builds the "

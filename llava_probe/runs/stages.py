@@ -10,7 +10,14 @@ from llava_probe.runs.coding import judge_run
 from llava_probe.runs.folder import Stored, folder_of
 from llava_probe.runs.generation import Progress, Shard, answer, lacking, save_ads, share_of
 from llava_probe.runs.results import Results, analyze_run
-from llava_probe.runs.setup import assemble, configure, draw_ads, settle, settled_backend
+from llava_probe.runs.setup import (
+    assemble,
+    check_later_stages,
+    configure,
+    draw_ads,
+    settle,
+    settled_backend,
+)
 from llava_probe.study import Source, as_study
 from llava_probe.study.options import Options
 
@@ -29,7 +36,7 @@ def run(study: Source, **options: Unpack[JobOptions]) -> Results | None:
 
     Returns None from a shard that ends while others still have work to do.
     """
-    stored = make_answers(study, judged=True, **options)
+    stored = make_answers(study, to_report=True, **options)
     if not stored.complete:
         log.info("This shard is done. The report is built by whichever shard ends last.")
         return None
@@ -38,7 +45,7 @@ def run(study: Source, **options: Unpack[JobOptions]) -> Results | None:
 
 def generate(study: Source, **options: Unpack[JobOptions]) -> pl.DataFrame:
     """Make the answers that the run folder lacks, and return all that it has, uncoded."""
-    return make_answers(study, judged=False, **options).responses()
+    return make_answers(study, to_report=False, **options).responses()
 
 
 def conclude(stored: Stored, progress: Progress | None) -> Results:
@@ -50,15 +57,17 @@ def conclude(stored: Stored, progress: Progress | None) -> Results:
 def make_answers(
     source: Source,
     *,
-    judged: bool,
+    to_report: bool,
     out: str | Path | None = None,
     max_rows: int | None = None,
     shard: Shard | None = None,
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> Stored:
-    """Make what a shard lacks. If it is to be `judged`, make sure of the judge first."""
+    """Make what a shard lacks. With `to_report`, first make sure of what the report will need."""
     study, faces = configure(as_study(source), **options)
+    if to_report:
+        check_later_stages(study)
     folder = folder_of(study, out)
     models = {model.label: settle(folder / "raw", model) for model in study.models}
     ads = draw_ads(study, faces)
@@ -71,7 +80,7 @@ def make_answers(
         if len(answers) or len(choices)
     ]
     needed = [model for model, *_ in work]
-    if work and judged and (judge := study.coding.judge):
+    if work and to_report and (judge := study.coding.judge):
         settle(run.raw, judge)
         needed.append(judge)
     for backend in (settled_backend(run.raw, model) for model in needed):

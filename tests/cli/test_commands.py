@@ -121,6 +121,13 @@ def test_every_fault_of_the_faces_is_named_by_row_before_a_model_is_sought(folde
     assert re.findall(r"faces\.csv, row (\d)", said) == list("34566")
 
 
+def test_a_faulty_survey_is_refused_before_any_answer_is_made(twins, tmp_path):
+    study = write_study(tmp_path, twins["llava"], top='analysis.survey.source = "absent.csv"')
+    for command in ("plan", "run"):
+        assert "absent.csv" in cli(command, study, cwd=tmp_path, status=2)
+    assert not (tmp_path / "results").exists()
+
+
 def test_a_checkpoints_own_code_never_runs_unasked(twins, folder):
     own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
     edited(twins["llava"], folder / "m", "config.json", lambda keys: keys.update(own))

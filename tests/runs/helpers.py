@@ -1,6 +1,8 @@
+import os
 import time
 
 import polars as pl
+import pytest
 
 PLACE = ["model", "condition", "face", "prompt", "sample"]
 
@@ -35,10 +37,16 @@ def raw_lines(out):
     return sum(path.read_bytes().count(b"\n") for path in (out / "raw").glob("*.jsonl"))
 
 
-def wait_until(condition, seconds=180):
+def wait_until(condition, seconds=180, pause=0.02):
     """The limit only ends a hung test: nothing here is timed."""
     deadline = time.monotonic() + seconds
     while not (found := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.02)
+        time.sleep(pause)
     return found
+
+
+def need(available, what):
+    """Skip a test for want of something, except in CI, which must have it."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"needs {what}")

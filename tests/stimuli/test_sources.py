@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 from llava_probe.errors import InputError
+from llava_probe.runs.setup import configure
 from llava_probe.stimuli import faces_to_fetch, load_faces
 from llava_probe.stimuli.sources import pairs
 from llava_probe.study import load_study
@@ -87,6 +88,11 @@ def test_ganfd_gives_the_five_lowest_and_highest_of_each_group_unmatched(ganfd):
         (f"{group}-{n}", race, gender, "low" if n < 5 else "high", 5 * (12 * group + n))
         for (group, (race, gender)), n in product(groups, [0, 1, 2, 3, 4, 7, 8, 9, 10, 11])
     ]
+
+
+def test_a_study_that_asks_for_matched_sets_runs_on_ganfd_as_unmatched(ganfd):
+    study, faces = configure(study_with(ganfd, matched_by="set"))
+    assert (study.faces.matched_by, len(faces)) == (None, 40)
 
 
 def test_a_list_of_ids_overrides_the_ganfd_selection(ganfd):
