@@ -1,7 +1,7 @@
 """Sending requests and waiting for their replies, a bounded number at a time."""
 
 import logging
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from threading import Thread
@@ -40,10 +40,10 @@ class Live:
                     wait = min(self.patience.pause or _TICK_SECONDS, _TICK_SECONDS)
                     yield self._land(*self.landed.get(timeout=wait))
         except GeneratorExit:
-            list(self._last_answers())  # The journal has them, for the next job to store.
+            self._last_answers()  # The journal has them, for the next job to store.
             raise
         except BaseException:
-            yield from self._last_answers()
+            yield self._last_answers()  # All at once: a caller that is stopping may not ask again.
             raise
 
     def _launch(self) -> None:
@@ -105,14 +105,16 @@ class Live:
         else:
             raise explain(error, self.work.model)
 
-    def _last_answers(self) -> Iterator[Answers]:
+    def _last_answers(self) -> Answers:
         """The replies that are on their way as the job stops, which are paid for either way."""
         if self.flying:
             log.info("Waiting for the requests in flight, since they are paid for.")
+        answers: Answers = {}
         deadline = monotonic() + _LANDING_SECONDS
         with suppress(Empty):
             while self.flying:
                 key, outcome = self.landed.get(timeout=max(0.0, deadline - monotonic()))
                 if (flight := self.flying.pop(key, None)) and isinstance(outcome, Reply):
                     with suppress(InputError):  # The first reason to stop is the one to give.
-                        yield self.work.learn(flight[1], outcome)
+                        answers |= self.work.learn(flight[1], outcome)
+        return answers
