@@ -62,8 +62,8 @@ class Pair:
     def __init__(self, first: Cells, second: Cells, study: Study) -> None:
         self.sides = first, second
         self.prompts = [name for name in first.prompts if name in second.prompts]
-        faces = (cells.design.faces["face"].to_numpy() for cells in self.sides)
-        _, *self.rows = np.intersect1d(*faces, return_indices=True)
+        ours, theirs = (cells.design.faces["face"].to_numpy() for cells in self.sides)
+        _, *self.rows = np.intersect1d(ours, theirs, return_indices=True)
         self.design = None
         if len(self.rows[0]) == len(first.design.faces):
             self.design = first.design

@@ -12,6 +12,7 @@ from llava_probe.report.wording import (
     in_points,
     listing,
     model_pairs,
+    number,
     percent,
     significant,
 )
@@ -24,9 +25,14 @@ class Comparisons(Writer):
         pairs = model_pairs(self.tables["differences"])
         for (first, second), rows in pairs.group_by("first", "second", maintain_order=True):
             where, both = f"for {first} than for {second}", f"{first} and {second}"
-            for row in rows.drop_nulls("p").to_dicts():
+            for row in rows.drop_nulls("estimate").to_dicts():
                 what = MEAN if row["term"] == MEAN else self.gap(row)
-                if significant(row):
+                if row["p"] is None:
+                    yield (
+                        f"{both} differ by {number(row['estimate'])} in the {what}. That does not "
+                        "vary between faces, so it cannot be tested."
+                    )
+                elif significant(row):
                     yield self._moved(row, where)
                 else:
                     yield f"{both} do not clearly differ in the {what}: {evidence(row)}."

@@ -31,7 +31,13 @@ def escape(text: str) -> str:
 
 
 def to_latex(table: pl.DataFrame, caption: str) -> str:
-    """A `tabular`, or a `longtable` if it would not fit a page."""
+    """A `tabular`, or a `longtable` if it would not fit a page.
+
+    To keep it narrow, a column of text that never changes becomes a comment.
+    """
+    words = table.select(pl.col(pl.String)) if len(table) > 1 else pl.DataFrame()
+    fixed = {column.name: column[0] for column in words if column.n_unique() == 1}
+    table = table.drop(fixed)
     kind = "longtable" if len(table) > LONG else "tabular"
     columns = "".join("r" if dtype.is_numeric() else "l" for dtype in table.dtypes)
     header, *body = (
@@ -39,6 +45,7 @@ def to_latex(table: pl.DataFrame, caption: str) -> str:
     )
     lines = [
         f"% {escape(caption)}",
+        *(f"% Every row's {escape(f'{name}: {value}')}" for name, value in fixed.items() if value),
         r"% Needs \usepackage{booktabs" + (",longtable}" if kind == "longtable" else "}"),
         rf"\begin{{{kind}}}{{{columns}}}",
         r"\toprule",

@@ -17,7 +17,7 @@ from PIL import Image
 from llava_probe.analysis import analyze
 from llava_probe.errors import InputError
 from llava_probe.report import Contents, RunRecord, cautions, findings, page, write_report
-from llava_probe.report.latex import escape
+from llava_probe.report.latex import escape, to_latex
 from llava_probe.study import Study, load_study
 from llava_probe.tables import read_table
 from tests.analysis.helpers import answers, faceless, recode, stack, study_with
@@ -228,6 +228,13 @@ def test_latex_escapes_every_special_character():
     )
 
 
+def test_latex_moves_what_every_row_shares_to_a_comment():
+    table = pl.DataFrame({"model": ["a\nb"] * 2, "term": ["x", "y"], "p": [0.5, 0.0001]})
+    lines = to_latex(table, "Caption").splitlines()
+    assert "% Every row's model: a b" in lines
+    assert r"term & p \\" in lines and r"y & \textless{}0.001 \\" in lines
+
+
 def said(frame):
     study = study_with()
     return " ".join(findings(analyze(frame, study), study))
@@ -249,6 +256,7 @@ def test_findings_compare_two_models():
     assert "n and m do not clearly differ in the race gap" in text
     assert re.search("n and m differ in how often they choose [^(]*“very liberal”", text)
     assert re.search(r"Refusals are more common for n than for m \([45]\d\.\d% against [12]", text)
+    assert "differ by 0.00 in the mean score" in said(stack(answers(), answers(model="n")))
     assert "do not clearly differ in refusals" in said(stack(answers(), answers(1, "n")))
 
 
