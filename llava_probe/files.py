@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -30,6 +31,15 @@ def replacing(target: Path, *, overwrite: bool = True) -> Iterator[Path]:
                 target.hardlink_to(draft)  # Atomic on NFS and Lustre, where locks are not.
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def buffered(target: Path) -> Iterator[BytesIO]:
+    """`replacing`, for polars: it would turn a full disk into an error of its own, with no errno."""
+    buffer = BytesIO()
+    yield buffer
+    with replacing(target) as draft:
+        draft.write_bytes(buffer.getvalue())
 
 
 def write_json(target: Path, value: object, *, overwrite: bool = True) -> None:

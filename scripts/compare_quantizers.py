@@ -43,6 +43,7 @@ def main(model: str) -> None:
     ]
     with Engine(model, dtype="float32", longest_edge=512) as engine:
         answered = [(asked[c.index], c.text) for done in engine.generate(asked) for c in done]
+        engine.tree.close()
         exact = log_probabilities(engine, answered)
     print(f"{len(exact)} positions")
     for quantize, loading.INT8_THRESHOLD in SETTINGS:

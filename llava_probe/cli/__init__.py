@@ -43,7 +43,8 @@ def main() -> None:
     except DeviceLost as lost:
         _restart_without(lost.speedup)
     except InputError as error:
-        complain(str(error).replace(FETCH, fetch_command()), BAD_INPUT)
+        full = getattr(error.__context__, "errno", None) in NO_ROOM
+        complain(str(error).replace(FETCH, fetch_command()), STOPPED_EARLY if full else BAD_INPUT)
     except OSError as error:
         if error.errno in NO_ROOM:
             complain(f"{error.strerror}. Make room on the disk. {resume}", STOPPED_EARLY)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections import deque
 from datetime import datetime, timedelta
 from time import monotonic
@@ -25,13 +26,18 @@ _RATE_SECONDS = 90
 _FINDINGS = 8
 
 
+def _inert(message: str) -> str:
+    """With control characters spelled out, so that a quoted cell cannot steer the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], message)
+
+
 def say(message: str, style: str = "") -> None:
     stamp = "" if err.is_terminal else f"{datetime.now():%H:%M:%S} "
-    err.print(stamp + message, style=style)
+    err.print(stamp + _inert(message), style=style)
 
 
 def complain(message: str, status: int) -> NoReturn:
-    err.print(message, style="red")
+    err.print(_inert(message), style="red")
     raise SystemExit(status)
 
 

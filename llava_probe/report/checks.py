@@ -8,6 +8,8 @@ from llava_probe.report.contents import Contents, Tables
 from llava_probe.report.wording import distinct, listing, number, percent
 from llava_probe.stimuli import faces_note
 
+LEAST_AGREEMENT = 0.9
+
 
 def cautions(contents: Contents) -> list[str]:
     """What a reader must know before any finding."""
@@ -66,7 +68,14 @@ def _limits(contents: Contents) -> Iterator[str]:
 
 
 def _unchecked(contents: Contents) -> Iterator[str]:
-    audited = {row["model"] for row in _rows(contents.tables, "audit").to_dicts()}
+    overall = _rows(contents.tables, "audit", attribute="all", level="all").to_dicts()
+    audited = {row["model"]: row["agreement"] for row in overall}
+    for model, agreement in audited.items():
+        if agreement < LEAST_AGREEMENT:
+            yield (
+                f"The audit agreed with only {percent(agreement)} of the codes for {model}. See "
+                "“audit_confusion”, and mend the coding before you rely on these numbers."
+            )
     models = distinct(contents.tables["refusals"], "model")
     if unchecked := [model for model in models if model not in audited]:
         yield (

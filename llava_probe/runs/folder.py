@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from llava_probe.errors import InputError
-from llava_probe.files import read_json, replacing, write_json
+from llava_probe.files import buffered, read_json, write_json
 from llava_probe.hashing import digest
 from llava_probe.runs.store import (
     FORCED_IDENTITY,
@@ -121,7 +121,7 @@ class Run:
         )
 
     def write_responses(self, responses: pl.DataFrame) -> None:
-        with replacing(self.folder / "responses.parquet") as draft:
+        with buffered(self.folder / "responses.parquet") as draft:
             responses.write_parquet(draft)
 
 
@@ -218,7 +218,7 @@ class Stored:
         if (forced := self.forced()) is None:
             path.unlink(missing_ok=True)
         else:
-            with replacing(path) as draft:
+            with buffered(path) as draft:
                 forced.write_parquet(draft)
 
 

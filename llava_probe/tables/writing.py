@@ -1,6 +1,7 @@
 """Writing a table whole or not at all, with its text kept as text."""
 
 import math
+from io import BytesIO
 from pathlib import Path
 
 import polars as pl
@@ -8,7 +9,7 @@ import polars.selectors as cs
 import xlsxwriter
 
 from llava_probe.errors import InputError
-from llava_probe.files import replacing
+from llava_probe.files import buffered
 from llava_probe.tables.formulas import guard
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
@@ -27,7 +28,7 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
     """Write CSV, TSV, Excel or Parquet, by the suffix. `read_table` gives the same text back."""
     check_writable(path)
     try:
-        with replacing(path) as draft:
+        with buffered(path) as draft:
             match path.suffix.lower():
                 case ".parquet":
                     frame.write_parquet(draft)
@@ -48,14 +49,14 @@ def _flat(frame: pl.DataFrame, path: Path) -> pl.DataFrame:
     return durations.with_columns((~cs.numeric() & ~cs.boolean()).cast(pl.String))
 
 
-def _write_text(frame: pl.DataFrame, path: Path, separator: str) -> None:
+def _write_text(frame: pl.DataFrame, file: BytesIO, separator: str) -> None:
     guarded = frame.with_columns(guard(cs.string().as_expr()).name.keep())
     guarded.columns = pl.select(guard(pl.lit(pl.Series(frame.columns)))).to_series().to_list()
     # In a table of one column, a bare empty cell would be a blank line.
-    guarded.write_csv(path, separator=separator, null_value='""' if frame.width == 1 else "")
+    guarded.write_csv(file, separator=separator, null_value='""' if frame.width == 1 else "")
 
 
-def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
+def _write_workbook(frame: pl.DataFrame, file: BytesIO) -> None:
     longest = [cells.str.len_chars().max() for cells in frame.select(cs.string())]
     too_long = any(isinstance(length, int) and length > _EXCEL_CHARACTERS for length in longest)
     if too_long or frame.height > _EXCEL_ROWS or frame.width > _EXCEL_COLUMNS:
@@ -63,7 +64,7 @@ def _write_workbook(frame: pl.DataFrame, path: Path) -> None:
             f"Excel holds at most {_EXCEL_ROWS:,} rows, {_EXCEL_COLUMNS:,} columns and "
             f"{_EXCEL_CHARACTERS:,} characters in a cell. Write .csv or .parquet."
         )
-    with path.open("wb") as file, xlsxwriter.Workbook(file) as book:
+    with xlsxwriter.Workbook(file) as book:
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         for column, cells in enumerate(frame):

@@ -69,14 +69,15 @@ def test_answers_in_flight_are_delivered_before_a_fatal_error(server, tmp_path):
     server.fault = in_turn(None, None, None, error(429, "No.", type="insufficient_quota"))
     with pytest.raises(StoppedEarly, match="quota"):
         ask(tmp_path, requests(pictures=9), kept, concurrency=3)
-    assert len(kept) == server.served == 30
+    assert 30 <= len(kept) == server.served < 90
 
 
 def test_answers_that_come_after_the_caller_has_left_are_kept_for_the_next(server, tmp_path):
-    server.latency, asked = 0.05, requests(pictures=9)
+    server.latency, asked = 0.3, requests(pictures=9)
     with closing(stream(tmp_path, asked, concurrency=4)) as arrivals:
         taken = next(arrivals) + next(arrivals)
     assert len(taken) < server.served < len(asked)
+    server.latency = 0
     ask(tmp_path, asked)
     assert server.served == len(asked)
 

@@ -115,10 +115,11 @@ def test_every_fault_of_the_faces_is_named_by_row_before_a_model_is_sought(folde
     (folder / "faces.csv").write_text(
         "face,file,race,gender\n"
         f"a,{ads[0]},Black,man\nb,{ads[0]},Black,man\nc,absent.png,White,man\n"
-        f"d,broken.png,White,man\n../e,{ads[1]},Whyte,man\n"
+        f"d,broken.png,White,man\n../e,{ads[1]},\x1b[2JWhite,man\n"
     )
     said = cli("run", "study.toml", "--faces", "faces.csv", "--model", ".", cwd=folder, status=2)
     assert re.findall(r"faces\.csv, row (\d)", said) == list("34566")
+    assert r'race "\x1b[2JWhite"' in said
 
 
 def test_a_faulty_survey_is_refused_before_any_answer_is_made(twins, tmp_path):

@@ -1,6 +1,7 @@
 """Kills, signals, a full disk and rival jobs lose nothing."""
 
 import random
+import shutil
 import signal
 import time
 from functools import partial
@@ -72,6 +73,19 @@ def test_a_full_disk_exits_3_and_its_torn_line_is_made_again(job, unbroken, tmp_
     assert 0 < raw_lines(tmp_path) < ROWS
     assert_resumes(job, unbroken, tmp_path)
     assert raw_lines(tmp_path) == ROWS
+
+
+def test_a_disk_that_fills_under_a_table_exits_3_and_leaves_no_part_of_it(unbroken, tmp_path):
+    out = shutil.copytree(unbroken / "out", tmp_path / "out")
+    whole = (out / "responses.parquet").read_bytes()
+    before = set(tmp_path.rglob("*"))
+    full = {"before": partial(limit_files, 2000), "status": 3}
+    assert "Make room on the disk" in cli("code", out, **full)
+    assert "File too large" in cli(
+        "code", out / "responses.parquet", "--out", out / "a.csv", **full
+    )
+    assert (out / "responses.parquet").read_bytes() == whole
+    assert set(tmp_path.rglob("*")) == before
 
 
 def test_two_jobs_on_one_folder_make_one_run_and_one_whole_report(job, unbroken, tmp_path):

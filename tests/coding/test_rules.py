@@ -1,4 +1,7 @@
-"""The rules against labelled answers. cases.csv is model-written and model-labelled."""
+"""The rules against labelled answers. cases.csv and fresh.csv are model-written and model-labelled.
+
+fresh.csv is for scripts/evaluate_coding.py. No test reads it, so that nothing is tuned to it.
+"""
 
 import subprocess
 import sys

@@ -189,6 +189,14 @@ def test_a_tables_face_is_never_followed_as_a_path(report, face):
     )
 
 
+def test_a_poor_audit_is_a_caution(report):
+    contents = report[1]
+    poor = {"audit": CHECKS["audit"].with_columns(agreement=0.6)}
+    assert "agreed with only" not in " ".join(cautions(contents))
+    said = " ".join(cautions(replace(contents, tables=contents.tables | poor)))
+    assert "agreed with only 60.0% of the codes for hosted" in said
+
+
 def test_a_bare_table_is_marked_if_uneven_and_credits_no_faces():
     [unchecked] = cautions(bare(answers(), study_with()))
     assert "not been checked" in unchecked
