@@ -35,7 +35,7 @@ def replacing(target: Path, *, overwrite: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def buffered(target: Path) -> Iterator[BytesIO]:
-    """`replacing`, for polars: it would turn a full disk into an error of its own, with no errno."""
+    """`replacing`, for polars, which would report a full disk with no errno."""
     buffer = BytesIO()
     yield buffer
     with replacing(target) as draft:

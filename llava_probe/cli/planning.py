@@ -100,5 +100,5 @@ def _print_counts(counts: pl.DataFrame) -> None:
     for line in lines:
         cells = (f"{c:{side}{w}}" for c, side, w in zip(line, "<<>>", widths, strict=True))
         out.print("  ".join(cells).rstrip())
-    stored, planned = counts["stored"].sum(), counts["planned"].sum()
+    stored, planned = counts.select("stored", "planned").sum().row(0)
     out.print(f"{stored:,} of {planned:,} answers are stored, and {planned - stored:,} are left.")

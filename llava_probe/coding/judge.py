@@ -78,7 +78,8 @@ def with_verdicts(
     """Replace the rules' code wherever a row's entry in `texts` has a verdict."""
     verdicts = [brief.verdict(found[text]) if text else None for text in texts]
     code = pl.Series([each and each[0] for each in verdicts], dtype=pl.String)
-    evidence = pl.Series([each and f"probability {each[1]:.2f}" for each in verdicts], dtype=str)
+    shares = [each and f"probability {each[1]:.2f}" for each in verdicts]
+    evidence = pl.Series(shares, dtype=pl.String)
     codes = code.fill_null(coded["code"])
     return coded.with_columns(
         code=codes,

@@ -154,7 +154,8 @@ class Engine:
         **sampling: Any,
     ) -> list[list[list[str]]]:
         """Texts by image, prompt and sample. `sampling` takes the fields of `Sampling`."""
-        settings, pictures = Sampling(**sampling), [image and Picture.of(image) for image in images]
+        settings = Sampling(**sampling)
+        pictures = [Picture.of(image) if image else None for image in images]
         requests = [
             Request(
                 picture,

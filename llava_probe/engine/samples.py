@@ -39,7 +39,7 @@ class Samples:
         scripts = [[()] if r.forced is None else spellings[r.forced] for r in requests]
         self.unfinished = np.array([len(each) for each in scripts])
         self.owner = np.repeat(np.arange(len(requests)), self.unfinished)
-        self.requests = [requests[index] for index in self.owner]
+        self.requests = [requests[index] for index in self.owner.tolist()]
         self.scripts = [script for each in scripts for script in each]
         lengths = np.array([len(script) for script in self.scripts])
         self.forced = lengths > 0
@@ -76,7 +76,8 @@ class Samples:
             [torch.stack([x.logsumexp(1), x[:, ends].logsumexp(1)]) for x in parts], 1
         )
         row, token, place = send(np.stack([rows, tokens, of]), logits.device)
-        return torch.where(token == _END, ending[place], logits[row, token].float()) - total[place]
+        chosen = torch.where(token == _END, ending[place], logits[row, token].float())
+        return chosen.sub(total[place])
 
     def complete(self, answer: Answer) -> Completion | None:
         """The completion of the answer's request, unless more of its spellings are to come."""

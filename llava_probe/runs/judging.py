@@ -27,7 +27,7 @@ from llava_probe.study.models import Model
 log = logging.getLogger(__name__)
 
 # `key` hashes the judge's identity and the prompt; `probabilities` follow the brief's codes.
-_SCHEMA = pl.Schema({"key": pl.String, "text": pl.String, "probabilities": pl.List(pl.Float64)})
+_SCHEMA = pl.Schema({"key": pl.String(), "text": pl.String(), "probabilities": pl.List(pl.Float64)})
 
 
 @dataclass(frozen=True)
