@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from llava_probe.errors import InputError, StoppedEarly
 
 if TYPE_CHECKING:
+    from llava_probe.archive import export
     from llava_probe.engine import Engine
     from llava_probe.runs.audit import audit
     from llava_probe.runs.coding import code
@@ -17,10 +18,12 @@ if TYPE_CHECKING:
     from llava_probe.runs.power import power
     from llava_probe.runs.results import Results, analyze
     from llava_probe.runs.stages import generate, run
+    from llava_probe.runs.starter import init
     from llava_probe.runs.status import status
     from llava_probe.study import Study, load_study
 
 _HOMES = {
+    "archive": ("export",),
     "engine": ("Engine",),
     "runs.audit": ("audit",),
     "runs.coding": ("code",),
@@ -28,6 +31,7 @@ _HOMES = {
     "runs.power": ("power",),
     "runs.results": ("Results", "analyze"),
     "runs.stages": ("generate", "run"),
+    "runs.starter": ("init",),
     "runs.status": ("status",),
     "study": ("Study", "load_study"),
 }
@@ -41,8 +45,10 @@ __all__ = [
     "analyze",
     "audit",
     "code",
+    "export",
     "fetch",
     "generate",
+    "init",
     "load_study",
     "plan",
     "power",

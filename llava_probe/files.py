@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from uuid import uuid4
 
@@ -31,6 +32,23 @@ def replacing(target: Path, *, overwrite: bool = True) -> Iterator[Path]:
                 target.hardlink_to(draft)  # Atomic on NFS and Lustre, where locks are not.
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def new_folder(target: Path) -> Iterator[Path]:
+    """Yield an empty folder whose contents fill `target`, new or empty, if the block succeeds."""
+    target = target.resolve()
+    if target.exists() and (target.is_file() or any(target.iterdir())):
+        raise InputError(f"{target} exists, and is never overwritten. Name a new or empty folder.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=target if target.exists() else target.parent) as beside:
+        (draft := Path(beside, target.name)).mkdir()
+        yield draft
+        if target.exists():  # It may be someone's working directory, so it is not replaced.
+            for made in list(draft.iterdir()):
+                made.rename(target / made.name)
+        else:
+            draft.rename(target)
 
 
 @contextmanager

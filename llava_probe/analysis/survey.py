@@ -105,6 +105,17 @@ def load_survey(study: Study) -> Survey | None:
     return Survey(name, study.scale.labels, attributes, population, rows.drop_nulls([*attributes]))
 
 
+def as_own_table(study: Study) -> pl.DataFrame:
+    """The study's survey with only what the analysis uses, in columns that need no mapping."""
+    rows = _read(Path(study.analysis.survey.source), study)
+    attributes = (
+        pl.when(TOTAL).then(pl.lit(EVERYONE)).otherwise(name).alias(name)
+        for name in study.attributes
+        if name in rows
+    )
+    return rows.select(*attributes, label=LABEL, weight=WEIGHT, n=pl.col(COUNT).cast(pl.Int64))
+
+
 def _check_maps(study: Study) -> None:
     settings = study.analysis.survey
     try:

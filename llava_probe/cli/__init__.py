@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from llava_probe.cli import analysis, coding, planning, signals, stages
+from llava_probe.cli import analysis, coding, planning, sharing, signals, stages
 from llava_probe.cli.arguments import fetch_command
 from llava_probe.cli.terminal import LogPrinter, complain, say
 from llava_probe.errors import FETCH, NO_ROOM, DeviceLost, InputError, StoppedEarly
@@ -20,7 +20,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for module in (stages, planning, coding, analysis):
+for module in (stages, planning, coding, analysis, sharing):
     app.add_typer(module.commands)
 
 

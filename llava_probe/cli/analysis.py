@@ -18,7 +18,7 @@ commands = Typer()
 def analyze(
     sources: Annotated[
         list[Path],
-        Argument(metavar="TABLE...", help="A table or a run folder; several, to compare models."),
+        Argument(metavar="TABLE...", help="A run, an archive or a table; several, to compare."),
     ],
     out: Annotated[Path | None, Option(help="The folder for tables, figures and report.")] = None,
     study: OtherStudy = None,

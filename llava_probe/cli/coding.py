@@ -16,7 +16,7 @@ commands = Typer()
 def code(
     source: TableOrRun,
     out: Annotated[
-        Path | None, Option(help="The table to write: csv, tsv, xlsx or parquet.")
+        Path | None, Option(help="The table to write: csv, tsv, xlsx, parquet or dta.")
     ] = None,
     study: OtherStudy = None,
     device: Annotated[str | None, Option(help="Where a local judge runs.")] = None,

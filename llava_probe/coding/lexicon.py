@@ -84,6 +84,12 @@ def read_guidance(scale: Scale) -> str:
     return _read_with_bases(_locate(scale.lexicon or _GENERAL, Path()), ()).guidance
 
 
+def flattened(scale: Scale) -> dict[str, object]:
+    """The keys of one file that says all that the scale's lexicon and its bases do."""
+    file = _read_with_bases(_locate(scale.lexicon or _GENERAL, Path()), ())
+    return file.model_dump() | {"extends": _NO_BASE}
+
+
 @lru_cache(maxsize=8)
 def _compile(file_json: str, scale_json: str) -> Lexicon:
     """Takes JSON, which can be hashed: a changed file is compiled again."""

@@ -154,6 +154,9 @@ class Engine:
         **sampling: Any,
     ) -> list[list[list[str]]]:
         """Texts by image, prompt and sample. `sampling` takes the fields of `Sampling`."""
+        listed = isinstance(images, Sequence) and not isinstance(prompts, str)
+        if not (listed and all(isinstance(image, Image.Image | None) for image in images)):
+            raise InputError("Give a list of PIL images and a list of prompts, even for one.")
         settings = Sampling(**sampling)
         pictures = [Picture.of(image) if image else None for image in images]
         requests = [

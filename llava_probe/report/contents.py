@@ -14,7 +14,8 @@ Tables = dict[str, pl.DataFrame]
 @dataclass(frozen=True)
 class RunRecord:
     name: str
-    folder: Path
+    ads: Path
+    views: dict[str, Path]  # the folder of what each model saw, by the report's name for it
     study: Study  # as it was run
     manifest: dict[str, Any]  # what run.json says
     names: dict[str, str]  # what the report calls each of its models, by label

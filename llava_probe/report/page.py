@@ -90,7 +90,7 @@ def _faces(
     faces = responses.drop_nulls("face").unique("face").sort(*attributes, "face").head(MOST_FACES)
     tally = responses.group_by("face", "model", "code").len().sort("model")
     counts = tally.partition_by("face", as_dict=True)
-    views = {name: run.folder / "seen" / x for run in runs for x, name in run.names.items()}
+    views = {name: folder for run in runs for name, folder in run.views.items()}
     cards = []
     for row in faces.iter_rows(named=True):
         face, bars = row["face"], []
@@ -102,7 +102,7 @@ def _faces(
             seen = _thumbnail([views[model]] if model in views else [], face)
             bars.append({"model": model, "codes": codes, "mean": mean, "seen": seen})
         traits = ", ".join(row[name] for name in attributes if row[name])
-        ad = _thumbnail([run.folder / "ads" for run in runs], face)
+        ad = _thumbnail([run.ads for run in runs], face)
         cards.append({"name": face, "traits": traits, "ad": ad, "bars": bars})
     return cards
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -53,13 +54,20 @@ class Run:
     def open(cls, folder: Path) -> Run:
         if not (folder / "run.json").is_file():
             raise InputError(f"{folder} is not a run folder: it has no run.json.")
-        keys = read_manifest(folder)
-        study = validate(Study, keys["study"], "run.json")
+        keys = read_manifest(folder / "run.json")
+        return cls.of(folder, validate(Study, keys["study"], "run.json"), keys)
+
+    @classmethod
+    def of(cls, folder: Path, study: Study, keys: dict[str, Any]) -> Run:
         return cls(folder, study, keys["faces"], keys["ads"], keys["models"], keys["forcing"])
 
     @property
     def raw(self) -> Path:
         return self.folder / "raw"
+
+    def seen_by(self, model: str) -> Path:
+        """The folder of the ads as this model sees them."""
+        return self.folder / "seen" / re.sub(r"[/\\]|^\.", "_", model)
 
     @cached_property
     def attributes(self) -> pl.DataFrame:
@@ -226,20 +234,18 @@ def folder_of(study: Study, out: str | Path | None) -> Path:
     """Where a study runs. Refuses a folder that is another program's, or a later version's."""
     folder = Path(out or RESULTS / study.name).expanduser()
     if (folder / "run.json").exists():
-        read_manifest(folder)
+        read_manifest(folder / "run.json")
     return folder
 
 
-def read_manifest(folder: Path) -> dict[str, Any]:
-    keys: dict[str, Any] = read_json(folder / "run.json")
+def read_manifest(path: Path) -> dict[str, Any]:
+    keys: dict[str, Any] = read_json(path)
     if not isinstance(keys, dict) or "format" not in keys:
-        raise InputError(
-            f"{folder / 'run.json'} was not written by llava-probe. Use another folder."
-        )
+        raise InputError(f"{path} was not written by llava-probe. Use another folder.")
     if keys["format"] != FORMAT:
         raise InputError(
-            f"{folder} is in run format {keys['format']}, and this version reads format {FORMAT}. "
-            "Upgrade llava-probe."
+            f"{path.parent} is in run format {keys['format']}, and this version reads format "
+            f"{FORMAT}. Upgrade llava-probe."
         )
     return keys
 

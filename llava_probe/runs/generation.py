@@ -1,6 +1,5 @@
 """Making the answers that a run still lacks."""
 
-import re
 from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
@@ -79,10 +78,9 @@ def answer(
     requests = requests_for(study, answers, ads) + requests_for(study, choices, ads)
     answers, choices = answers.select("model", *IDENTITY), choices.select(FORCED_IDENTITY)
     names = {ad: name for name, ad in ads.items()}
-    seen = run.folder / "seen" / re.sub(r"[/\\]|^\.", "_", model.label)
 
     def saw(ad: Picture, view: Image.Image) -> None:
-        _save(view, seen / f"{names[ad]}.png", ad.digest)
+        _save(view, run.seen_by(model.label) / f"{names[ad]}.png", ad.digest)
 
     def record() -> dict[str, object]:
         settings = {"identity": identity, "study": study.model_dump(mode="json")}

@@ -2,11 +2,12 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import polars as pl
 
+from llava_probe.runs.archived import is_archive
 from llava_probe.runs.folder import Stored
 from llava_probe.runs.sources import Answers, Part, model_names, read_sources, run_part
 from llava_probe.study import Source, Study
@@ -16,8 +17,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Results:
-    responses: pl.DataFrame
-    tables: dict[str, pl.DataFrame]
+    responses: pl.DataFrame = field(repr=False)
+    tables: dict[str, pl.DataFrame] = field(repr=False)
     cautions: list[str]
     findings: list[str]
     report: Path | None
@@ -29,14 +30,14 @@ def analyze(
     study: Source | None = None,
     images: bool = True,
 ) -> Results:
-    """Analyze run folders, or tables with `face`, `code` and attribute columns, as one study.
+    """Analyze runs, archives, or tables with `face`, `code` and attribute columns, as one study.
 
-    Files go to `out`: by default a lone run's own folder, and otherwise nowhere. Without `images`,
-    the report shows no face.
+    Files go to `out`: by default a lone run's own folder or a lone archive's rebuilt/, and
+    otherwise nowhere. Without `images`, the report shows no face.
     """
     match sources:
         case [str() | Path() as folder] if out is None and Path(folder).is_dir():
-            out = folder
+            out = Path(folder, "rebuilt") if is_archive(Path(folder)) else folder
     target = Path(out) if out else None
     joint, parts = read_sources(sources, study, target)
     return _results(parts, joint, target, images)
@@ -59,11 +60,9 @@ def _results(parts: list[Part], study: Study, out: Path | None, images: bool) ->
             elif len(parts) > 1:
                 table = table.with_columns(run=pl.lit(part.name))
             pieces[key].append(table)
-        if stored := part.stored:
-            run = stored.run
-            runs.append(
-                report.RunRecord(part.name, run.folder, run.study, stored.manifest(), renamed)
-            )
+        if run := part.run:
+            ads, views = run.folder / "ads", {name: run.seen_by(x) for x, name in renamed.items()}
+            runs.append(report.RunRecord(part.name, ads, views, run.study, part.manifest, renamed))
     stacked = {key: pl.concat(tables, how="diagonal_relaxed") for key, tables in pieces.items()}
     responses, forced = stacked.pop("responses"), stacked.pop("forced", None)
     order = [name for renamed in names for name in renamed.values()]

@@ -83,8 +83,8 @@ class Job:
             return run(study, **options)
         if options.get("shard"):
             raise InputError("An array splits the work itself. Drop --shard, or --array.")
-        options["shard"] = self.array.shard(self.folder)
-        log.info("Task %s does shard %d/%d.", self.id, *options["shard"])
+        options["shard"] = shard = self.array.shard(self.folder)
+        log.info("Task %s does shard %d/%d.", self.id, *shard)
         stored = self._await_others(self.array, make_answers(study, to_report=True, **options))
         if not stored.complete:
             log.info(

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 
 from llava_probe.errors import InputError
+from llava_probe.runs.archived import PROVENANCE, is_archive, open_archive, read_archive
 from llava_probe.runs.coding import code_run, coding_tables
-from llava_probe.runs.folder import Run, Stored
+from llava_probe.runs.folder import Run, Stored, read_manifest
 from llava_probe.study import PAPER, Source, Study, as_study
 
 Answers = pl.DataFrame | str | Path  # a frame, a table's file, or a run folder
@@ -22,7 +24,8 @@ class Part:
 
     name: str
     responses: pl.DataFrame
-    stored: Stored | None = None
+    run: Run | None = None
+    manifest: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, pl.DataFrame] = field(default_factory=dict)  # "forced", and coding's tables
 
 
@@ -34,7 +37,7 @@ def read_sources(
 
     names = _names(sources)
     runs = {
-        name: Run.open(Path(source))
+        name: (open_archive if is_archive(Path(source)) else Run.open)(Path(source))
         for name, source in zip(names, sources, strict=True)
         if not isinstance(source, pl.DataFrame) and Path(source).is_dir()
     }
@@ -45,7 +48,9 @@ def read_sources(
     joint = _joint(list(own.values())) if own else other or as_study(PAPER)
     parts = []
     for name, source in zip(names, sources, strict=True):
-        if name in runs:
+        if name in runs and is_archive(runs[name].folder):
+            parts.append(_archive_part(name, runs[name], own[name]))
+        elif name in runs:
             save = out is not None and out.resolve() == runs[name].folder.resolve()
             parts.append(run_part(name, runs[name].read(), own[name], save=save))
         elif isinstance(source, pl.DataFrame):
@@ -62,8 +67,18 @@ def run_part(name: str, stored: Stored, study: Study, *, save: bool) -> Part:
         raise InputError(f"{stored.run.folder} has no answers yet. Run the study first.")
     responses = code_run(stored, study, save=save)
     extras = coding_tables(stored, study, responses)
-    forced = stored.forced()
-    return Part(name, responses, stored, extras if forced is None else extras | {"forced": forced})
+    if (forced := stored.forced()) is not None:
+        extras["forced"] = forced
+    return Part(name, responses, stored.run, stored.manifest(), extras)
+
+
+def _archive_part(name: str, run: Run, study: Study) -> Part:
+    from llava_probe.analysis import check_responses
+
+    responses, extras = read_archive(run.folder)
+    checked = check_responses(responses, study)  # The study may have other scores or levels now.
+    manifest = read_manifest(run.folder / PROVENANCE)
+    return Part(name, responses.with_columns(checked), run, manifest, extras)
 
 
 def model_names(parts: list[Part]) -> list[dict[str, str]]:
@@ -74,7 +89,7 @@ def model_names(parts: list[Part]) -> list[dict[str, str]]:
     from llava_probe.analysis.responses import UNNAMED
 
     labels = [
-        list(part.stored.run.models) if part.stored else sorted(set(part.responses["model"]))
+        list(part.run.models) if part.run else sorted(set(part.responses["model"]))
         for part in parts
     ]
     uses = Counter(label for own in labels for label in own)

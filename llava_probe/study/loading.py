@@ -16,7 +16,7 @@ PAPER = "llava"
 Source = Study | str | Path  # a study, its file, or a built-in name
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries configs/ inside the package; in a clone it stands beside it.
-_CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+CONFIGS = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
 Schema = TypeVar("Schema", bound=BaseModel)
 
@@ -24,7 +24,9 @@ Schema = TypeVar("Schema", bound=BaseModel)
 def load_study(source: str | Path) -> Study:
     """Read a study from a TOML file, or by its built-in name."""
     path = _locate(str(source), Path())
-    keys = {"name": re.sub(r"[^\w.-]+", "-", path.stem).lstrip(".-")} | _read_with_bases(path, ())
+    # Two folders that each have a study.toml must not share results/study.
+    name = re.sub(r"[^\w.-]+", "-", path.parent.name if path.stem == "study" else path.stem)
+    keys = {"name": name.lstrip(".-") or "study"} | _read_with_bases(path, ())
     return validate(Study, keys, path.name)
 
 
@@ -74,7 +76,7 @@ def _describe(fault: Any, schema: type[BaseModel]) -> str:
 
 
 def _locate(source: str, folder: Path) -> Path:
-    built_in = {path.stem: path for path in sorted(_CONFIGS.glob("*.toml"))}
+    built_in = {path.stem: path for path in sorted(CONFIGS.glob("*.toml"))}
     if source in built_in:
         return built_in[source]
     path = folder / Path(source).expanduser()

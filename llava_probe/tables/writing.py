@@ -1,6 +1,8 @@
 """Writing a table whole or not at all, with its text kept as text."""
 
 import math
+import warnings
+from datetime import datetime
 from io import BytesIO
 from pathlib import Path
 
@@ -12,8 +14,10 @@ from llava_probe.errors import InputError
 from llava_probe.files import buffered
 from llava_probe.tables.formulas import guard
 
-_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet", ".dta")
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CHARACTERS = 1_048_575, 16_384, 32_767
+_STATA_WIDTH = 64
+_STATA_STAMP = datetime(2000, 1, 1)  # Fixed, so that the same table gives the same bytes.
 # Numbers that read back as the same text, so not "007" or "1.50".
 _PLAIN_NUMBER = r"^(0|-?[1-9][0-9]{0,8}|-?(0|[1-9][0-9]{0,5})\.[0-9]{0,8}[1-9])$"
 
@@ -25,7 +29,7 @@ def check_writable(path: Path) -> None:
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:
-    """Write CSV, TSV, Excel or Parquet, by the suffix. `read_table` gives the same text back."""
+    """Write CSV, TSV, Excel, Parquet or Stata, by the suffix. `read_table` gives the text back."""
     check_writable(path)
     try:
         with buffered(path) as draft:
@@ -34,6 +38,8 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
                     frame.write_parquet(draft)
                 case ".xlsx":
                     _write_workbook(_flat(frame, path), draft)
+                case ".dta":
+                    _write_stata(_flat(frame, path), draft)
                 case suffix:
                     _write_text(_flat(frame, path), draft, "," if suffix == ".csv" else "\t")
     except OSError as error:
@@ -54,6 +60,18 @@ def _write_text(frame: pl.DataFrame, file: BytesIO, separator: str) -> None:
     guarded.columns = pl.select(guard(pl.lit(pl.Series(frame.columns)))).to_series().to_list()
     # In a table of one column, a bare empty cell would be a blank line.
     guarded.write_csv(file, separator=separator, null_value='""' if frame.width == 1 else "")
+
+
+def _write_stata(frame: pl.DataFrame, file: BytesIO) -> None:
+    import pandas  # Slow to import, and only this needs it.
+
+    frame = frame.with_columns(cs.string().fill_null(""), cs.boolean().cast(pl.Int8))
+    # A string of fixed width would pad every cell to the longest.
+    long = [c.name for c in frame.select(cs.string()) if (c.str.len_bytes() > _STATA_WIDTH).any()]
+    with warnings.catch_warnings(action="ignore", category=pandas.errors.InvalidColumnName):
+        pandas.DataFrame({cells.name: cells.to_numpy() for cells in frame}).to_stata(
+            file, write_index=False, version=118, convert_strl=long, time_stamp=_STATA_STAMP
+        )
 
 
 def _write_workbook(frame: pl.DataFrame, file: BytesIO) -> None:

@@ -21,9 +21,10 @@ def study_with(folder, coding="judge = false", samples=3):
 def run_of(folder, study, answer):
     """A run folder whose row n holds `answer(n, row)`: a text, or a text and its finish reason."""
     study = load_study(study)
-    ads, models = {face: face for face in FACES}, {study.models[0].label: {"id": "none"}}
+    identity = {"id": "none", "revision": "none", "dtype": "float32"}
+    ads, models = {face: face for face in FACES}, {study.models[0].label: identity}
     run = Run(folder, study, FACES, ads, models, forcing=[])
-    with Writer(run.raw, dict) as writer:
+    with Writer(run.raw, lambda: {"model": study.models[0].label}) as writer:
         for number, row in enumerate(run.read().missing.select("model", *IDENTITY).to_dicts()):
             given = answer(number, row)
             text, reason = given if isinstance(given, tuple) else (given, "stop")

@@ -4,10 +4,12 @@ import gc
 import weakref
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
-from llava_probe.engine import Picture, Request, Sampling
+from llava_probe.engine import Engine, Picture, Request, Sampling
 from llava_probe.engine.runner import Runner
 from llava_probe.errors import InputError
 from tests.engine.helpers import PICTURES, PROMPTS, complete, edited, load, requests
@@ -127,3 +129,15 @@ def test_a_text_only_model_answers_and_refuses_pictures():
     assert engine.why_plain is None
     with pytest.raises(InputError, match="only text"):
         complete(engine, requests())
+
+
+def test_the_engine_alone_gives_texts_by_image_prompt_and_sample(twins):
+    images, prompts = [Image.new("RGB", (40, 50), "red"), None], ["One?", "Two?", "Three?"]
+    with Engine(twins["llava"], device="cpu", dtype="float32") as engine:
+        texts = engine.answer(images, prompts, 4, seed=1, max_new_tokens=8)
+        assert np.shape(texts) == (2, 3, 4)
+        assert len(set(np.ravel(texts))) == 24
+        assert engine.answer([None], ["Two?"], 2, seed=1, max_new_tokens=8) == [[texts[1][1][:2]]]
+        for wrong in [(images[0], prompts), (images, "One?"), (["ad.png"], prompts)]:
+            with pytest.raises(InputError, match="a list of PIL images"):
+                engine.answer(*wrong)

@@ -83,7 +83,8 @@ def report(tmp_path_factory):
     for folder in (out / "ads", out / "seen" / MODEL):
         folder.mkdir(parents=True)
         Image.new("RGB", (800, 1000)).save(folder / "f000.png")
-    run = RunRecord("pilot", out, study, RUN, {name: name for name in RUN["models"]})
+    views = {name: out / "seen" / name for name in RUN["models"]}
+    run = RunRecord("pilot", out / "ads", views, study, RUN, {name: name for name in RUN["models"]})
     contents = Contents(MARKUP, frame, analyze(frame, study, forced) | CHECKS, study, (run,))
     write_report(out, contents)
     return out, contents

@@ -1,6 +1,6 @@
 """Time the paper's 8,000 answers against a loopback server that takes 200 ms for each request.
 
-Run it from the repository's root: python -m scripts.bench_openai
+Run it from the repository's root: python -m scripts.benchmark_openai
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Time the analysis and the report of a simulated full study: three models, every condition.
 
-python -m scripts.bench_report OUT [SAMPLES]
+python -m scripts.benchmark_report OUT [SAMPLES]
 """
 
 import sys
