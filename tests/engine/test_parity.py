@@ -121,9 +121,12 @@ def test_the_check_catches_each_fault_on_real_weights_in_half_precision(smolvlm,
     engine = load(smolvlm, dtype="bfloat16", plain=True)
     with torch.inference_mode():
         reference = check.take_reference(engine.checkpoint, engine.prompter)
-        runner = Runner(engine.checkpoint, pages=64, max_rows=8)
-        assert reference.gap(runner) < reference.tolerance
+
+        def gap():  # With a new pool, as at start-up: a used one holds the right keys already.
+            return reference.gap(Runner(engine.checkpoint, pages=64, max_rows=8))
+
+        assert gap() < reference.tolerance
         for plant in FAULTS:
             with monkeypatch.context() as patch:
                 plant(patch)
-                assert reference.gap(runner) > reference.tolerance, plant.__name__
+                assert gap() > reference.tolerance, plant.__name__
