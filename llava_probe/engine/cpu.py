@@ -4,10 +4,14 @@ import ctypes
 import platform
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.activations import GELUTanh
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
 
 from llava_probe.engine.hardware import free_memory
 
@@ -30,16 +34,50 @@ def packed_linears(model: nn.Module) -> Forwards:
     if 2 * sum(linear.weight.nbytes for linear in linears) > free_memory(torch.device("cpu")):
         return {}
     pack = torch.ops.mkldnn._reorder_linear_weight
-    return {linear: partial(_linear, pack(linear.weight, 128), linear.bias) for linear in linears}
+    packed = {linear: partial(_linear, pack(linear.weight, 128), linear.bias) for linear in linears}
+    fused: Forwards = {}
+    mlps: list[Any] = [m for m in model.modules() if getattr(m, "fc1", None) in packed]
+    for mlp in mlps:
+        if isinstance(activation := getattr(mlp, "activation_fn", None), GELUTanh):
+            fused |= {mlp.fc1: partial(packed[mlp.fc1], then="gelu"), activation: lambda x: x}
+    return packed | fused | _contiguous_patches(model)
 
 
 def quick_gelus(model: nn.Module) -> Forwards:
-    return {module: _gelu for module in model.modules() if isinstance(module, GELUTanh)}
+    gelus: Forwards = {module: _gelu for module in model.modules() if isinstance(module, GELUTanh)}
+    return gelus | _contiguous_patches(model)
 
 
-def _linear(weight: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
-    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+def _products(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
+) -> tuple[Tensor, None]:
+    """A vision tower's attention. Without AMX, only plain matrix products are fast in bfloat16."""
+    if mask is not None:
+        return sdpa_attention_forward(module, query, key, value, mask, **options)
+    out = torch.empty_like(query)  # [tiles, heads, patches, dim]
+    for tile in zip(query, key, value, out, strict=True):
+        for q, k, v, result in zip(*(x.split(2) for x in tile), strict=True):  # To fit the cache.
+            result[:] = (q * options["scaling"] @ k.mT).softmax(-1) @ v
+    return out.transpose(1, 2), None
+
+
+AttentionInterface.register("products", _products)
+AttentionMaskInterface.register("products", sdpa_mask)
+
+
+def _linear(weight: Tensor, bias: Tensor | None, x: Tensor, then: str = "none") -> Tensor:
+    form = "tanh" if then == "gelu" else ""
+    y: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], form)
     return y
+
+
+def _contiguous_patches(model: nn.Module) -> Forwards:
+    """Otherwise a vision tower's residual stream is transposed, and every layer copies it."""
+    return {m: partial(_patches, m) for m in model.modules() if type(m) is nn.Conv2d}
+
+
+def _patches(convolution: nn.Conv2d, x: Tensor) -> Tensor:
+    return nn.Conv2d.forward(convolution, x).contiguous(memory_format=torch.channels_last)
 
 
 def _gelu(x: Tensor) -> Tensor:

@@ -50,8 +50,9 @@ class Checkpoint:
     def layer_devices(self) -> list[torch.device]:
         return [next(layer.parameters()).device for layer in self.model.get_decoder().layers]
 
-    def set_attention(self, name: str) -> None:
-        self.model.set_attn_implementation({"text_config": name} if self.sees else name)
+    def set_attention(self, text: str, vision: str = "sdpa") -> None:
+        both = {"text_config": text, "vision_config": vision}
+        self.model.set_attn_implementation(both if self.sees else text)
 
     def on_device(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return {

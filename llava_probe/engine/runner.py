@@ -67,7 +67,7 @@ class Runner:
         self.forwards = faster_forwards(self.model, speedups)
         for module, forward in self.forwards.items():
             module.forward = forward
-        checkpoint.set_attention("tree")
+        checkpoint.set_attention("tree", "products" if "products" in speedups else "sdpa")
 
     def close(self) -> None:
         """Free the pool, and give the model its own modules back."""

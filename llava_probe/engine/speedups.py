@@ -19,8 +19,10 @@ def suited_to(checkpoint: Checkpoint) -> list[str]:
     """The speed-ups worth trying, in order."""
     model, cards = checkpoint.model, set(checkpoint.layer_devices)
     if model.device.type == "cpu":
-        # In float32, torch's own matrix product is the faster.
-        return {torch.float32: ["gelu"], torch.bfloat16: ["packing"]}.get(model.dtype, [])
+        if model.dtype != torch.bfloat16:  # In float32, torch's own matrix product is the faster.
+            return ["gelu"] if model.dtype == torch.float32 else []
+        slow_attention = checkpoint.sees and not torch.cpu._is_amx_tile_supported()
+        return ["packing", "products"] if slow_attention else ["packing"]
     if model.device.type != "cuda":
         return []
     if len(cards) > 1:  # accelerate's hooks own each module's forward, and move data between cards.
