@@ -69,7 +69,7 @@ class Engine:
             quantize,
             trust_remote_code,
         )
-        self.max_rows = max_rows or (1024 if self.device.type == "cuda" else 256)
+        self.max_rows = max_rows or (1024 if self.device.type == "cuda" else 512)
         self.budget = budget
         self.counters = Counters()
         self.tree: TreePath | None = None
