@@ -20,8 +20,8 @@ from llava_probe.study import PAPER, load_study
 PARTS = ("development", "test")
 
 
-def part_of(text: str) -> str:
-    return PARTS[sha256(text.encode()).digest()[0] % 2]
+def part_of(text: str, one_in: int) -> str:
+    return PARTS[sha256(text.encode()).digest()[0] % one_in == 1]
 
 
 def share(name: str, hits: pl.Series) -> str:
@@ -33,7 +33,8 @@ def share(name: str, hits: pl.Series) -> str:
 def evaluate(path: Path, part: str, study: str, *, show_errors: bool) -> None:
     table = pl.read_csv(path, infer_schema=False)
     if part in PARTS:
-        table = table.filter(pl.Series([part_of(text or "") == part for text in table["text"]]))
+        one_in = 2 if "expected" in table else 4  # Tables of refusals are large.
+        table = table.filter(pl.Series([part_of(x or "", one_in) == part for x in table["text"]]))
     coded = code_answers(table, load_study(study).scale)
     print(f"{path.name}, {part}")
     if "expected" in coded.columns:
