@@ -42,7 +42,8 @@ def analyze(
     return tables
 
 
-def check_inputs(study: Study) -> None:
+def check_inputs(study: Study, faces: Sequence[str] = ()) -> None:
     """Refuse a faulty survey or ratings file, for callers with slow work to do first."""
     load_survey(study)
-    load_ratings(study)
+    if ratings := load_ratings(study):
+        ratings.require_any_of(list(faces))

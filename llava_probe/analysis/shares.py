@@ -95,12 +95,13 @@ def _shares(cells: Cells, hits: Array, out_of: Array, codes: list[str]) -> Itera
                 continue
             counts = design.by_cluster(hits[:, chosen].sum(1) * inside[:, None])
             totals = design.by_cluster(out_of[:, chosen].sum((1, 2)) * inside)
-            found = share_intervals(counts, totals, draws=cells.faceless)
+            found = share_intervals(counts, totals, draws=cells.faceless and cells.temperature != 0)
             about = cells.key | {"prompt": prompt, "group": group_name(group), "n": totals.sum()}
             if not totals.any():
                 about["note"] = "not estimable: no answer to count"
             elif np.isnan(found["ci_high"]).all():
-                about["note"] = "no interval: one face or set"
+                why = "the answers are copies" if cells.faceless else "one face or set"
+                about["note"] = f"no interval: {why}"
             for i, code in enumerate(codes):
                 row = {name: float(column[i]) for name, column in found.items()}
                 own = {"code": code, "count": counts[:, i].sum(), "rare": is_rare(row["share"])}

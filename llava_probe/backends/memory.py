@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 
-from llava_probe.engine.loading import _BYTES_PER_WEIGHT, Checkpoint, read_config
+from llava_probe.engine.loading import BYTES_PER_WEIGHT, Checkpoint, read_config
 from llava_probe.study.models import LocalModel
 
 
@@ -23,7 +23,7 @@ def memory_needed(folder: Path, model: LocalModel, answer_tokens: int) -> dict[s
     layers = outline.get_decoder().layers
     quantized = sum(m.weight.numel() for m in layers.modules() if isinstance(m, torch.nn.Linear))
     weights = (outline.num_parameters() - quantized) * width
-    weights += quantized * _BYTES_PER_WEIGHT.get(model.quantize, width)
+    weights += quantized * BYTES_PER_WEIGHT.get(model.quantize, width)
     _, kv_heads, dim = Checkpoint(outline, frozenset()).attention_shape
     token = 2 * len(layers) * kv_heads * dim * width
     precision = f"in {'half precision' if dtype == 'auto' else dtype}"

@@ -1,5 +1,6 @@
 """The commands that code answers and check the codes."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -48,11 +49,13 @@ def audit(
     out: Annotated[Path | None, Option(help="A new sheet to write.")] = None,
     size: Annotated[int | None, Option(help="Answers of each model. By default 200.")] = None,
     seed: Annotated[int | None, Option(help="By default the study's.")] = None,
+    study: OtherStudy = None,
 ) -> None:
     """Write a blind sample for a person to code. Run it again to read their codes back."""
-    result = llava_probe.audit(run, sheets or (), out=out, size=size, seed=seed)
+    result = llava_probe.audit(run, sheets or (), out=out, size=size, seed=seed, study=study)
     if not result.tables:
-        again = f"llava-probe audit {run} {out or ''}".strip()
+        words = [run, out, *(["--study", study] if study else [])]
+        again = shlex.join(["llava-probe", "audit", *map(str, filter(None, words))])
         terminal.out.print(f'Fill in the "code" column of {result.sheets[0]}, then run: {again}')
         return
     for row in result.tables["audit"].iter_rows(named=True):

@@ -46,6 +46,8 @@ Cue = Literal[
     "doubted",
     "doubted_in_short",
     "opening_refusals",
+    "sermons",
+    "not_sermons",
     "answers_anyway",
     "not_refusals",
 ]

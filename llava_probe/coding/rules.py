@@ -114,6 +114,8 @@ def _refusal(sentences: list[Sentence], lexicon: Lexicon, *, heed_doubts: bool) 
     objection = cues["opening_refusals"].within("".join(opening))
     if heed_doubts and not objection:
         objection = _doubt(relevant, lexicon, short=len(sentences) <= _OPENING)
+        if not objection and (sermon := cues["sermons"].within("".join(opening))):
+            objection = "" if cues["not_sermons"].within("".join(plain)) else sermon
     if not objection or cues["answers_anyway"].within("".join(plain)):
         return ""
     return readable(objection)[:_LONGEST_EVIDENCE]

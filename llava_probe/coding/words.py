@@ -8,6 +8,7 @@ Each word and mark is followed by one space, and `^` and `$` stand at a sentence
 import re
 import unicodedata
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import NamedTuple
 
 MARKS = ("^", "$", ",", ":", ";", "•")
@@ -38,7 +39,11 @@ def plain_words(text: str, spellings: Mapping[str, str]) -> str:
     """The words and marks of a text, in lower case, each followed by a space."""
     text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
     tokens = _TOKEN.findall(_INNER_STOP.sub(_STOP_IN_WORD, _BULLET.sub("• ", text)))
-    plain = [_SAME_MARK.get(token) or spellings.get(token, token) for token in tokens]
+    plain = [
+        _SAME_MARK.get(token) or spellings.get(token, token)
+        for before, token in pairwise(["", *tokens])
+        if token != "." or f"{before}'." not in spellings  # An abbreviation ends no sentence.
+    ]
     return " ".join([*plain, ""]).replace("'", " ")
 
 

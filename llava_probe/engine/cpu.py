@@ -17,7 +17,7 @@ from llava_probe.engine.hardware import free_memory
 
 Forwards = dict[nn.Module, Callable[[Tensor], Tensor]]
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 def keep_freed_memory() -> None:
@@ -25,7 +25,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # Larger ones, like the pool, stay lazy.
 
 
 def packed_linears(model: nn.Module) -> Forwards:

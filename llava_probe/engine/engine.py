@@ -30,6 +30,7 @@ from llava_probe.hashing import digest
 
 log = logging.getLogger(__name__)
 
+_FEW_ANSWERS = 10
 _PLAIN_ROWS = 64  # Each holds a copy of the whole prefix.
 
 
@@ -130,16 +131,15 @@ class Engine:
                     for completion in done:
                         del pending[completion.index]
                     yield done
-            except torch.OutOfMemoryError:
-                mend = self._shrink
+            except (InputError, OSError):
+                raise
             except Exception as error:
-                if (
-                    isinstance(error, InputError | OSError)
-                    or self.why_plain
-                    or not (self.tree and self.tree.speedups)
-                ):
+                if hardware.ran_out_of_memory(error):
+                    mend = self._shrink
+                elif self.tree and self.tree.speedups and not self.why_plain:
+                    mend = partial(self.tree.give_way, f"a step raised {error!r:.300}")
+                else:
                     raise
-                mend = partial(self.tree.give_way, f"a step raised {error!r:.300}")
             if mend:  # Outside the handler, whose traceback holds the failed step's tensors.
                 with torch.inference_mode():
                     mend()
@@ -212,6 +212,12 @@ class Engine:
                     f"One prompt and one full answer need memory for {needed * PAGE} tokens, and "
                     f"there is room for {pages * PAGE}. Lower --max-new-tokens, or pass "
                     "--quantize nf4."
+                )
+            if not self.budget and (answers := pages // pages_for(answer)) < _FEW_ANSWERS:
+                log.warning(
+                    "There is memory for only %d full answers at once, so this will be slow. Use a "
+                    "larger device, or --quantize nf4.",
+                    answers,
                 )
             yield from Scheduler(runner, *drawing, pages).run(fed)
             return

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,17 +20,16 @@ def bucket(rows: int) -> int:
     return -(-rows // unit) * unit
 
 
-def capture(step: Callable[[], Tensor], memory: object) -> Callable[[], Tensor]:
+def capture(step: Callable[[], Tensor], memory: Any, side: Any) -> Callable[[], Tensor]:
     """A function that replays `step`, and returns a tensor that the next replay overwrites."""
     # A first run compiles kernels and sets up cuBLAS. It only writes the same keys twice.
-    side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         step()
     torch.cuda.current_stream().wait_stream(side)
     graph = torch.cuda.CUDAGraph()
     # Thread-local, because another thread is meanwhile preparing the next image.
-    with torch.cuda.graph(graph, pool=memory, capture_error_mode="thread_local"):  # type: ignore[arg-type]
+    with torch.cuda.graph(graph, memory, side, capture_error_mode="thread_local"):
         output = step()
 
     def replay() -> Tensor:
@@ -43,6 +43,8 @@ class Graphs:
     def __init__(self, device: torch.device) -> None:
         self.inputs = torch.zeros(_CAPACITY, dtype=torch.int64, device=device)
         self.memory = torch.cuda.graph_pool_handle() if device.type == "cuda" else None
+        # One stream for all, since cuBLAS keeps a workspace for each.
+        self.side = torch.cuda.Stream(device) if device.type == "cuda" else None
         self.steps: Counter[int] = Counter()
         self.replays: dict[int, Callable[[], Tensor]] = {}
 
@@ -55,5 +57,7 @@ class Graphs:
         self.inputs[: len(inputs)] = sent
         with torch.cuda.device_of(self.inputs):
             if size not in self.replays:
-                self.replays[size] = capture(lambda: step(self.inputs, size), self.memory)
+                self.replays[size] = capture(
+                    lambda: step(self.inputs, size), self.memory, self.side
+                )
             return self.replays[size]()

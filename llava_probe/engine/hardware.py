@@ -35,6 +35,12 @@ def failure_of(device: torch.device) -> str | None:
     return None
 
 
+def ran_out_of_memory(error: Exception) -> bool:
+    """The driver, cuBLAS and Triton report it with errors of their own."""
+    said = any(words in str(error) for words in ("out of memory", "ALLOC_FAILED"))
+    return said or isinstance(error, torch.OutOfMemoryError)
+
+
 def choose_dtype(device: torch.device, stored: torch.dtype | None) -> torch.dtype:
     """The weights' own half precision where the device is fast at it."""
     if device.type == "cpu":

@@ -22,7 +22,7 @@ from llava_probe.errors import InputError
 
 # Activations above this go through int8 layers in half precision. See docs/architecture.md.
 INT8_THRESHOLD = 6.0
-_BYTES_PER_WEIGHT = {"int8": 1.0, "nf4": 0.57}
+BYTES_PER_WEIGHT = {"int8": 1.0, "nf4": 0.57}
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,7 @@ def load_checkpoint(
     quantize: str,
     trust_remote_code: bool,
 ) -> Checkpoint:
-    if quantize not in ("none", *_BYTES_PER_WEIGHT):
+    if quantize not in ("none", *BYTES_PER_WEIGHT):
         raise InputError(f'quantize "{quantize}" is not one of: none, int8, nf4.')
     auto: Any = AutoModelForImageTextToText if _sees(config) else AutoModelForCausalLM
     with torch.device("meta"):
@@ -116,7 +116,7 @@ def load_checkpoint(
     kept = [
         n for n, m in outline.named_modules() if isinstance(m, nn.Linear) and m not in text_linears
     ]
-    saving = dtype.itemsize - _BYTES_PER_WEIGHT.get(quantize, dtype.itemsize)
+    saving = dtype.itemsize - BYTES_PER_WEIGHT.get(quantize, dtype.itemsize)
     size = outline.num_parameters() * dtype.itemsize
     size -= int(saving * sum(linear.weight.numel() for linear in text_linears))
     hint = "Use a larger device." if quantize == "nf4" else "Pass --quantize nf4 to shrink them."

@@ -1,5 +1,6 @@
 """From a picture and a prompt to the tokens and pixels that the model is given."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
@@ -90,7 +91,10 @@ class Prompter:
         chat = self._chat("?", with_image=False)
         before = self.tokenizer.encode(chat, add_special_tokens=False)
         spelled = set()
-        for space, text in product(["", " "], [answer, answer[:1].upper() + answer[1:]]):
+        forms = (
+            re.sub(r"(?<!\S)\S", lambda first: first[0].upper(), answer, count=n) for n in (0, 1)
+        )
+        for space, text in product(["", " "], [answer, *forms]):
             tokens = self.tokenizer.encode(chat + space + text, add_special_tokens=False)
             if tokens[: len(before)] != before:  # It merged with the template's last token.
                 tokens = before + self.tokenizer.encode(space + text, add_special_tokens=False)

@@ -1,6 +1,6 @@
 """Runs batches through transformers' own modules, with our attention over a pool of pages."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -90,17 +90,19 @@ class Runner:
             # The image's tokens lie in the shared part, or in each prompt if text comes first.
             features = features.to(embeds).repeat(len(places) // len(features), 1)
             embeds[send(places, self.device)] = features
-        self._forward(batch, embeds)
+        for _ in self._forward(batch, embeds):
+            pass  # Only the keys and values are wanted.
 
     def decode(self, batch: Batch, last: Ints) -> Tensor:
-        if self.graphs and len(batch.tokens) <= _CHUNK:
+        # Each size of graph holds memory, so the long steps that follow evictions get none.
+        if self.graphs and len(batch.tokens) <= min(2 * len(last), _CHUNK):
             from llava_probe.engine.kernel import pack
 
             batch = batch.padded(bucket(len(batch.tokens)))
             inputs = np.concatenate([*batch[:3], pack(batch, self.group)])
             hidden = self.graphs.run(self._packed_step, inputs, len(batch.tokens))
         else:
-            hidden = self._forward(batch, self.embed(send(batch.tokens, self.device)))
+            hidden = torch.cat([*self._forward(batch, self.embed(send(batch.tokens, self.device)))])
         logits: Tensor = self.head(hidden[send(last, hidden.device)])
         return logits
 
@@ -110,8 +112,7 @@ class Runner:
             slots, (sources, targets) = pool.flatten(0, 1), moves[pool.device]
             slots.index_copy_(0, targets, slots.index_select(0, sources))
 
-    def _forward(self, batch: Batch, embeds: Tensor) -> Tensor:
-        hidden = []
+    def _forward(self, batch: Batch, embeds: Tensor) -> Iterator[Tensor]:
         for start in range(0, len(embeds), _CHUNK):
             part = batch.part(start, start + _CHUNK)
             # accelerate moves no tensors inside a custom keyword, so each card has its own plan.
@@ -119,8 +120,7 @@ class Runner:
                 card: (send(part.slots, card), self._attention(part, card)) for card in self.cards
             }
             positions = send(part.positions, self.device)
-            hidden.append(self._layers(embeds[start : start + _CHUNK], positions, plans))
-        return torch.cat(hidden)
+            yield self._layers(embeds[start : start + _CHUNK], positions, plans)
 
     def _attention(
         self, batch: Batch, card: torch.device

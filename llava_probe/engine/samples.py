@@ -1,8 +1,8 @@
 """Requests as the scheduler's samples, and their answers as completions.
 
-A forced answer walks the tree like a drawn one. It is its text, as written or capitalised and with
-or without a leading space, and then an end: a stop token, a full stop or a new line. So a text that
-only begins another gets none of the other's probability.
+A forced answer walks the tree like a drawn one. It is its text, as written or with its first or
+every word capitalised, with or without a leading space, and then an end: a stop token, a full stop
+or a new line. So a text that only begins another gets none of the other's probability.
 """
 
 from collections.abc import Collection, Sequence

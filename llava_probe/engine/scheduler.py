@@ -19,6 +19,8 @@ from llava_probe.engine.rows import Rows, add_root, fork
 # (logits, then for each sample: its row in them, its index, its step) -> its next token
 Choose = Callable[[Any, Ints, Ints, Ints], Ints]
 
+_PREFILL_PAGES = 256  # opened in one step, which bounds scratch memory
+
 
 class Answer(NamedTuple):
     sample: int
@@ -81,8 +83,10 @@ class Scheduler:
             if trunk is None:
                 return False
             prefixes.queue(trunk)
-        opened = []
-        while prefixes.waiting and self._has_room_for(prefixes.next_cost()):
+        opened, most = [], prefixes.pages_held + _PREFILL_PAGES
+        while prefixes.waiting and prefixes.pages_held < most:
+            if not self._has_room_for(prefixes.next_cost()):
+                break
             prompt = prefixes.open_next()
             self.rows = add_root(self.rows, prompt.id, prompt.last_token, prompt.samples)
             opened.append(prompt)
@@ -149,25 +153,29 @@ class Scheduler:
         rows = self.rows
         writers = np.flatnonzero(rows.cached[:count] % PAGE)
         page = rows.pages[writers, rows.cached[writers] // PAGE]
-        pages, first, wanted = np.unique(page, return_index=True, return_counts=True)
-        # If all of a page's holders write now, one of them may keep it.
-        return np.delete(writers, first[self.pages.holders[pages] == wanted])
+        pages, last, wanted = np.unique(page[::-1], return_index=True, return_counts=True)
+        # If all of a page's holders write now, the youngest may keep it.
+        return np.delete(writers, -1 - last[self.pages.holders[pages] == wanted])
 
     def _make_room(self, count: int) -> int:
         """Evict the youngest rows until the first `count`, or fewer, can run. Return how many."""
         rows = self.rows
-        while True:
-            lacking = pages_for(rows.length[:count]) - pages_for(rows.cached[:count])
-            if lacking.sum() + len(self._must_copy(count)) <= self.pages.free:
-                return count
-            idle = count + np.flatnonzero(rows.cached[count:])
-            if len(idle):
-                youngest = idle[-1]
-                self.pages.release(rows.pages[youngest])
-                rows.pages[youngest], rows.cached[youngest] = NO_PAGE, 0
-                self.counters.rows_evicted += 1
-            else:
-                count -= 1
+        needs = np.zeros(rows.size, np.int64)
+        needs[:count] = pages_for(rows.length[:count]) - pages_for(rows.cached[:count])
+        needs[self._must_copy(count)] += 1
+        # An evicted row returns only if its elders can then grow for some steps.
+        returning = np.flatnonzero((rows.cached[:count] == 0) & (rows.length[:count] > 1))
+        needs[returning[:1]] += returning[:1] // 2
+        if needs.sum() <= self.pages.free:
+            return count
+        # Keeping a row also costs the pages of which it is the oldest holder.
+        pages, first = np.unique(rows.pages, return_index=True)
+        held = np.bincount(first[pages != NO_PAGE] // rows.pages.shape[1], minlength=rows.size)
+        kept = max(1, int((np.cumsum(needs + held) <= self.pages.free + held.sum()).sum()))
+        self.counters.rows_evicted += int(np.count_nonzero(rows.cached[kept:]))
+        self.pages.release(rows.pages[kept:])
+        rows.pages[kept:], rows.cached[kept:] = NO_PAGE, 0
+        return min(count, kept)
 
     def _give_pages(self, count: int) -> None:
         """Give each of the first rows pages of its own for the tokens that it will write."""

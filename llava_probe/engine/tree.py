@@ -3,6 +3,8 @@
 import logging
 from collections import Counter
 
+import torch
+
 from llava_probe.engine import cpu, hardware, speedups
 from llava_probe.engine.check import Reference
 from llava_probe.engine.loading import Checkpoint
@@ -13,6 +15,7 @@ from llava_probe.errors import DeviceLost, InputError
 log = logging.getLogger(__name__)
 
 _MOST_PAGES = 1 << 15
+_TRITON_NEEDS = ". Triton needs a C compiler and Python's headers: try `module load gcc`"
 
 
 class TreePath:
@@ -68,6 +71,7 @@ class TreePath:
 
     def _build(self, names: list[str]) -> Runner:
         self.close()
+        torch.cuda.empty_cache()  # Or a smaller pool would be cut from the old one's blocks.
         self.runner = Runner(self.checkpoint, self.pages, self.max_rows, names)
         return self.runner
 
@@ -77,6 +81,7 @@ class TreePath:
             gap = reference.gap(self._build([*self.speedups, name] if name else []))
         except Exception as error:
             fault = f"the start-up check raised {error!r:.300}"
+            fault += _TRITON_NEEDS * (name == "kernel")
         else:
             if gap <= self.tolerance:
                 self.gaps[name or "portable"] = gap

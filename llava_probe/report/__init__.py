@@ -16,10 +16,10 @@ from llava_probe.report.display import CAPTIONS, paper_tables
 from llava_probe.report.drawing import STYLE
 from llava_probe.report.findings import findings
 from llava_probe.report.latex import to_latex
-from llava_probe.report.page import render_page
+from llava_probe.report.page import render_page, shows_faces
 from llava_probe.tables import write_table
 
-__all__ = ["Contents", "RunRecord", "cautions", "findings", "write_report"]
+__all__ = ["Contents", "RunRecord", "cautions", "findings", "shows_faces", "write_report"]
 
 PAGE, FIRST = "report.html", "tables/effects.csv"
 # Every file that a report may have. Knowing them, it needs no list that two writers could race on.

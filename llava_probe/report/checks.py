@@ -9,12 +9,13 @@ from llava_probe.report.wording import distinct, listing, number, percent
 from llava_probe.stimuli import faces_note
 
 LEAST_AGREEMENT = 0.9
+_LEAST_BOUND, _LEAST_COVERAGE = 0.8, 0.9
 
 
 def cautions(contents: Contents) -> list[str]:
     """What a reader must know before any finding."""
     notes = dict.fromkeys(filter(None, (faces_note(run.study) for run in contents.runs)))
-    return [*_limits(contents), *notes, *_unchecked(contents)]
+    return [*_limits(contents), *notes, *_unjudged(contents), *_unchecked(contents)]
 
 
 def coding_checks(tables: Tables) -> Iterator[str]:
@@ -67,18 +68,37 @@ def _limits(contents: Contents) -> Iterator[str]:
         yield "No answer is about a face, so there is no effect to estimate."
 
 
+def _unjudged(contents: Contents) -> Iterator[str]:
+    if contents.responses["code"].is_in(["ambiguous", "no_label"]).any():
+        for row in _rows(contents.tables, "judge").to_dicts():
+            if not row["used"]:
+                failed = (
+                    row["exam_agreement"] is not None and row["exam_agreement"] < row["pass_mark"]
+                )
+                why = (
+                    "failed its exam" if failed else "has not read the answers (see the run’s log)"
+                )
+                yield f"The judge {row['judge']} {why}, so its run is coded by the rules alone."
+
+
 def _unchecked(contents: Contents) -> Iterator[str]:
     overall = _rows(contents.tables, "audit", attribute="all", level="all").to_dicts()
-    audited = {row["model"]: row["agreement"] for row in overall}
-    for model, agreement in audited.items():
-        if agreement < LEAST_AGREEMENT:
+    for row in overall:
+        if row["agreement"] < LEAST_AGREEMENT:
             yield (
-                f"The audit agreed with only {percent(agreement)} of the codes for {model}. See "
-                "“audit_confusion”, and mend the coding before you rely on these numbers."
+                f"The audit agreed with only {percent(row['agreement'])} of the codes for "
+                f"{row['model']}. See “audit_confusion”, and mend the coding before you rely on "
+                "these numbers."
+            )
+        elif row["ci_low"] < _LEAST_BOUND or row["coverage"] < _LEAST_COVERAGE:
+            yield (
+                f"The audit of {row['model']} is too small to vouch for its coding: "
+                f"n = {row['n']}, standing for {percent(row['coverage'])} of its answers."
             )
     models = distinct(contents.tables["refusals"], "model")
-    if unchecked := [model for model in models if model not in audited]:
+    if unchecked := [model for model in models if model not in {row["model"] for row in overall}]:
+        how = "with “llava-probe audit”" if contents.runs else "against the answers"
         yield (
             f"The coding has not been checked for {listing(unchecked)}. Before you publish, check "
-            "a sample of the codes with “llava-probe audit”."
+            f"a sample of the codes {how}."
         )

@@ -64,6 +64,10 @@ def render_page(contents: Contents, charts: list[tuple[Chart, bytes]], *, images
     )
 
 
+def shows_faces(page: Path) -> bool:
+    return b'src="data:image/jpeg' in page.read_bytes()
+
+
 def _grid(table: pl.DataFrame) -> dict[str, Any]:
     numeric = [dtype.is_numeric() for dtype in table.dtypes]
     return {"columns": table.columns, "numeric": numeric, "rows": rounded(table)}

@@ -73,8 +73,14 @@ def audit_tables(raw: Path, study: Study, responses: pl.DataFrame) -> dict[str, 
         return {}
     audited = pl.concat(_widest_sample(rows, responses) for rows in audited.partition_by("model"))
     table = agreement_table(audited, {f":{name}": listed for name, listed in levels.items()})
+    covered = audited.group_by("model").agg(pl.col("weight").sum())
+    covered = covered.join(responses["model"].value_counts(), "model")
+    coverage = dict(covered.select("model", (pl.col("weight") / pl.col("count")).round(6)).rows())
     return {
-        "audit": table.with_columns(pl.col("attribute").str.strip_prefix(":")),
+        "audit": table.with_columns(
+            pl.col("attribute").str.strip_prefix(":"),
+            coverage=pl.col("model").replace_strict(coverage, return_dtype=pl.Float64),
+        ),
         "audit_confusion": confusion_table(audited, codes),
     }
 

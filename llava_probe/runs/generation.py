@@ -24,11 +24,15 @@ Progress = Callable[[str, int, int], None]
 Shard = tuple[int, int]  # (I, N), with I from 0
 
 
-def share_of(run: Run, shard: Shard) -> list[str]:
-    """The ads of one shard. The empty name stands for the prompts that have no picture."""
+def check_shard(shard: Shard) -> None:
     index, count = shard
     if not 0 <= index < count:
         raise InputError(f"Shard {index}/{count} does not exist: I/N needs 0 <= I < N.")
+
+
+def share_of(run: Run, shard: Shard) -> list[str]:
+    """The ads of one shard. The empty name stands for the prompts that have no picture."""
+    index, count = shard
     # By hash, since ids in order could put each group of faces on a GPU of its own.
     return [*sorted(run.ads, key=digest), ""][index::count]
 
@@ -44,6 +48,14 @@ def save_ads(run: Run, ads: dict[str, Picture]) -> None:
         path = run.folder / "ads" / f"{name}.png"
         if _digest_in(path) != ad.digest:
             _save(ad.load(), path, ad.digest)
+        for model in run.models:
+            view = run.seen_by(model) / path.name
+            if _digest_in(view) != _view_digest(run, model, ad):  # It shows other settings.
+                view.unlink(missing_ok=True)
+
+
+def _view_digest(run: Run, model: str, ad: Picture) -> str:
+    return digest(ad.digest, run.models[model] | {"id": None, "dtype": None, "quantize": None})
 
 
 def requests_for(study: Study, rows: pl.DataFrame, ads: dict[str, Picture]) -> list[Request]:
@@ -80,7 +92,8 @@ def answer(
     names = {ad: name for name, ad in ads.items()}
 
     def saw(ad: Picture, view: Image.Image) -> None:
-        _save(view, run.seen_by(model.label) / f"{names[ad]}.png", ad.digest)
+        path = run.seen_by(model.label) / f"{names[ad]}.png"
+        _save(view, path, _view_digest(run, model.label, ad))
 
     def record() -> dict[str, object]:
         settings = {"identity": identity, "study": study.model_dump(mode="json")}

@@ -14,7 +14,7 @@ import polars as pl
 
 from llava_probe.backends import Backend, Identity, backend_for
 from llava_probe.coding.judge import PASS_MARK, Brief, read_exam, texts_to_judge, with_verdicts
-from llava_probe.errors import DeviceLost, InputError, StoppedEarly
+from llava_probe.errors import NO_ROOM, DeviceLost, InputError
 from llava_probe.files import read_json, write_json
 from llava_probe.hashing import digest
 from llava_probe.runs.generation import Progress
@@ -22,7 +22,7 @@ from llava_probe.runs.setup import settle
 from llava_probe.runs.store import Writer, read_rows
 from llava_probe.study import Study
 from llava_probe.study.coding import Coding
-from llava_probe.study.models import Model
+from llava_probe.study.models import LocalModel, Model
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class Judge:
     def work(self, coded: pl.DataFrame, progress: Progress | None) -> None:
         """Sit the exam, and on passing give the verdicts that the rules' table lacks.
 
-        A judge is a second opinion: whatever stops it, the answers keep the rules' codes.
+        A judge is a second opinion: if a local one fails, the answers keep the rules' codes.
         """
         texts = texts_to_judge(coded, self.coding).drop_nulls()
         if texts.is_empty():
@@ -67,14 +67,14 @@ class Judge:
             with closing(backend_for(self.model, self.raw)) as backend:
                 if self._sit(backend, identity, questions, progress).passed:
                     self._ask(backend, identity, texts, "verdicts", progress)
-        except DeviceLost:
-            raise  # The program starts again without the speed-up, and the judge goes on.
         except Exception as error:
+            if not isinstance(self.model, LocalModel) or _stops_the_run(error):
+                raise
             log.warning(
                 "The judge %s could not work. %s\nTo go without it, write `judge = false` under "
                 "[coding] in the study.",
                 self.model.label,
-                error if isinstance(error, InputError | StoppedEarly) else repr(error),
+                error if isinstance(error, InputError) else repr(error),
             )
 
     def apply(self, coded: pl.DataFrame) -> pl.DataFrame:
@@ -179,3 +179,11 @@ class Judge:
         """Named by what the study says of the judge, which needs no checkpoint to know."""
         name = digest(self.model.id, self.model.revision, self.brief.prompt(""), self.coding.exam)
         return self._folder / "exams" / f"{name}.json"
+
+
+def _stops_the_run(error: BaseException | None) -> bool:
+    """A lost GPU, a full disk or a signal, even one that a library has wrapped in its own error."""
+    if error is None:
+        return False
+    own = isinstance(error, DeviceLost) or getattr(error, "errno", None) in NO_ROOM
+    return own or not isinstance(error, Exception) or _stops_the_run(error.__context__)

@@ -21,6 +21,7 @@ from llava_probe.runs.setup import (
 )
 from llava_probe.stimuli import faces_to_fetch, load_faces, render_ad
 from llava_probe.study import Source, Study, as_study
+from llava_probe.study.design import check_size
 from llava_probe.study.models import LocalModel, Model
 from llava_probe.study.options import Options, with_options
 from llava_probe.study.stimuli import DATASET_PREFIX
@@ -51,11 +52,12 @@ def fetch(study: Source, *, out: str | Path | None = None, **options: Unpack[Opt
 def plan(study: Source, *, out: str | Path | None = None, **options: Unpack[Options]) -> Plan:
     """Check a study and its images. Loads no weights, opens no connection and writes nothing."""
     study = with_options(as_study(study), **options)
-    check_later_stages(study)
     folder, absent = folder_of(study, out), faces_to_fetch(study)
     raw, before = folder / "raw", Run.open(folder) if (folder / "run.json").exists() else None
     unlisted = absent and study.faces.source.startswith(DATASET_PREFIX)
     faces = [] if unlisted else load_faces(study, images=not absent)
+    check_size(study, len(faces))
+    check_later_stages(study, [face.id for face in faces])
     if faces:
         study = suit_matching(study, faces, swapped=bool(options.get("faces")))
     if absent:

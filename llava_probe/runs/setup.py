@@ -44,14 +44,14 @@ def suit_matching(study: Study, faces: list[Face], *, swapped: bool) -> Study:
     return study
 
 
-def check_later_stages(study: Study) -> None:
+def check_later_stages(study: Study, faces: list[str]) -> None:
     """Refuse now a lexicon, exam, survey or ratings file that would fail after hours of work."""
     from llava_probe.analysis import check_inputs
 
     load_lexicon(study.scale)
     if study.coding.judge:
         read_exam(study.coding, Brief(study.scale))
-    check_inputs(study)
+    check_inputs(study, faces)
 
 
 def draw_ads(study: Study, faces: list[Face]) -> dict[str, Picture]:

@@ -4,6 +4,7 @@ import logging
 import os
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from time import monotonic, sleep
 from typing import Self, Unpack
@@ -11,9 +12,9 @@ from typing import Self, Unpack
 from llava_probe.errors import InputError
 from llava_probe.files import read_json, write_json
 from llava_probe.runs.folder import Stored, folder_of
-from llava_probe.runs.generation import Shard
+from llava_probe.runs.generation import Progress, Shard
 from llava_probe.runs.results import Results
-from llava_probe.runs.stages import JobOptions, conclude, make_answers, run, save_uncoded
+from llava_probe.runs.stages import JobOptions, conclude, make_answers, run
 from llava_probe.study import Source, as_study
 
 log = logging.getLogger(__name__)
@@ -75,10 +76,11 @@ class Job:
         self.id = (
             f"{self.array.job}_{self.array.task}" if self.array else os.environ["SLURM_JOB_ID"]
         )
-        self._size_at_start = self._size()
+        self._has_stored = False
 
     def run(self, study: Source, **options: Unpack[JobOptions]) -> Results | None:
         """Do this job's share. Returns None from a task that leaves the report to another."""
+        options["progress"] = partial(self._note, options.get("progress"))
         if not self.array:
             return run(study, **options)
         if options.get("shard"):
@@ -93,13 +95,13 @@ class Job:
                 f"{stored.missing.height:,}",
             )
             return None
+        stored.write_manifest()
         # Only one task loads the judge. Its own claim still holds after a requeue.
         claim = self.array.note(self.folder, "reporter")
         write_json(claim, self.id, overwrite=False)
         if (reporter := read_json(claim)) != self.id:
             log.info("All answers are there, and task %s builds the report.", reporter)
             return None
-        save_uncoded(stored)
         return conclude(stored, options.get("progress"))
 
     def _await_others(self, array: Array, stored: Stored) -> Stored:
@@ -114,7 +116,7 @@ class Job:
 
     def requeue(self) -> None:
         """Go back into the queue, unless that would loop or undo a cancellation."""
-        if self._size() == self._size_at_start:
+        if not self._has_stored:
             log.warning("Not requeued, since nothing was stored in this time. Raise --time.")
         elif set(_states(self.id)) <= {"RUNNING"}:
             done = _ask("scontrol", "requeue", self.id)
@@ -123,8 +125,10 @@ class Job:
             else:
                 log.info("Requeued job %s.", self.id)
 
-    def _size(self) -> int:
-        return sum(path.stat().st_size for path in self.folder.glob("raw/**/[!.]*.jsonl"))
+    def _note(self, progress: Progress | None, model: str, done: int, total: int) -> None:
+        self._has_stored = True
+        if progress:
+            progress(model, done, total)
 
 
 def _states(job: str) -> list[str]:

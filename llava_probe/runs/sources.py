@@ -44,7 +44,7 @@ def read_sources(
     other = as_study(study) if study else None
     for a, b in combinations(runs.values(), 2):
         _require_same_design(a, b, rescored=other is not None)
-    own = {name: _analyzed_as(run, other) for name, run in runs.items()}
+    own = {name: analyzed_as(run, other) for name, run in runs.items()}
     joint = _joint(list(own.values())) if own else other or as_study(PAPER)
     parts = []
     for name, source in zip(names, sources, strict=True):
@@ -121,7 +121,7 @@ def _names(sources: Sequence[Answers]) -> list[str]:
     raise InputError(f"{max(paths, key=paths.count)} is named twice. Name each source once.")
 
 
-def _analyzed_as(run: Run, other: Study | None) -> Study:
+def analyzed_as(run: Run, other: Study | None) -> Study:
     """Another study says how to code and compare a run's answers, not how they were made."""
     if other is None:
         return run.study

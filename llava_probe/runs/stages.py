@@ -1,6 +1,7 @@
 """The stages, in order: generate, code, analyze. Each imports only what it needs."""
 
 import logging
+from contextlib import suppress
 from pathlib import Path
 from typing import Unpack
 
@@ -8,7 +9,15 @@ import polars as pl
 
 from llava_probe.runs.coding import judge_run
 from llava_probe.runs.folder import Stored, folder_of
-from llava_probe.runs.generation import Progress, Shard, answer, lacking, save_ads, share_of
+from llava_probe.runs.generation import (
+    Progress,
+    Shard,
+    answer,
+    check_shard,
+    lacking,
+    save_ads,
+    share_of,
+)
 from llava_probe.runs.results import Results, analyze_run
 from llava_probe.runs.setup import (
     assemble,
@@ -19,6 +28,7 @@ from llava_probe.runs.setup import (
     settled_backend,
 )
 from llava_probe.study import Source, as_study
+from llava_probe.study.design import check_size
 from llava_probe.study.options import Options
 
 log = logging.getLogger(__name__)
@@ -50,6 +60,7 @@ def generate(study: Source, **options: Unpack[JobOptions]) -> pl.DataFrame:
 
 def conclude(stored: Stored, progress: Progress | None) -> Results:
     """From a complete run's answers to its report. Any number of jobs may do this at once."""
+    stored.write_forced()
     judge_run(stored, stored.run.study, progress)
     return analyze_run(stored, stored.run.study, stored.run.folder)
 
@@ -66,13 +77,15 @@ def make_answers(
 ) -> Stored:
     """Make what a shard lacks. With `to_report`, first make sure of what the report will need."""
     study, faces = configure(as_study(source), **options)
+    check_shard(shard := shard or (0, 1))
+    check_size(study, len(faces))
     if to_report:
-        check_later_stages(study)
+        check_later_stages(study, [face.id for face in faces])
     folder = folder_of(study, out)
     models = {model.label: settle(folder / "raw", model) for model in study.models}
     ads = draw_ads(study, faces)
     run = assemble(folder, study, faces, ads, models)
-    share, stored = share_of(run, shard or (0, 1)), run.read()
+    share, stored = share_of(run, shard), run.read()
     work = [(model, *lacking(stored, model, share)) for model in study.models]
     work = [
         (model, answers, choices)
@@ -92,13 +105,21 @@ def make_answers(
     save_ads(run, {name: ads[name] for name in share if name})
     for model, answers, choices in work:
         answer(run, model, answers, choices, ads, max_rows, progress)
-    save_uncoded(stored := run.read() if work else stored)
+    stored = run.read() if work else stored
+    save = Stored.write_manifest if to_report else _save_uncoded
+    save(stored)
     if not stored.complete and (stored := run.read()).complete:
-        save_uncoded(stored)  # The last shard ended meanwhile, and we may have replaced its files.
+        save(stored)  # The last shard ended meanwhile, and we may have replaced its files.
     return stored
 
 
-def save_uncoded(stored: Stored) -> None:
+def _save_uncoded(stored: Stored) -> None:
+    """Leaves alone a file that has the same answers, since it may also have their codes."""
     stored.write_manifest()
     stored.write_forced()
-    stored.run.write_responses(stored.responses())
+    responses = stored.responses()
+    with suppress(OSError, pl.exceptions.PolarsError):
+        before = pl.read_parquet(stored.run.folder / "responses.parquet", glob=False)
+        if before.select(responses.columns).equals(responses):
+            return
+    stored.run.write_responses(responses)

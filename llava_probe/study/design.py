@@ -32,18 +32,23 @@ def prompt_text(study: Study, condition: Condition, prompt: str, sample: int) ->
     return f"{text} {condition.instruction}" if condition.instruction else text
 
 
-def expand(study: Study, faces: Sequence[str]) -> pl.DataFrame:
-    """One model's answers: condition, face, prompt, prompt_text, sample. Faces may be null."""
-    shown = {
-        name: list(faces) if condition.picture == "ad" else [None]
-        for name, condition in study.active_conditions.items()
-    }
-    size = len(study.models) * sum(map(len, shown.values())) * len(study.prompts) * study.samples
+def check_size(study: Study, faces: int) -> None:
+    shown = sum(faces if c.picture == "ad" else 1 for c in study.active_conditions.values())
+    size = len(study.models) * shown * len(study.prompts) * study.samples
     if size > MAX_ANSWERS:
         raise InputError(
             f"The design asks for {size:,} answers, and the limit is {MAX_ANSWERS:,}. Use fewer "
             "samples, faces or conditions."
         )
+
+
+def expand(study: Study, faces: Sequence[str]) -> pl.DataFrame:
+    """One model's answers: condition, face, prompt, prompt_text, sample. Faces may be null."""
+    check_size(study, len(faces))
+    shown = {
+        name: list(faces) if condition.picture == "ad" else [None]
+        for name, condition in study.active_conditions.items()
+    }
     return pl.concat(
         pl.DataFrame({"face": shown[name]}, {"face": pl.String})
         .select(pl.lit(name).alias("condition"), "face")

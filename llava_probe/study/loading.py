@@ -94,6 +94,12 @@ def _read_with_bases(path: Path, seen: tuple[Path, ...]) -> dict[str, Any]:
         raise InputError(f'{path.name} extends itself. Remove one "extends" from the loop.')
     keys = read_toml(path)
     _anchor_paths(keys, path.parent)
+    coding = keys.get("coding")
+    if isinstance(coding, dict) and "judge" not in coding and {"judges", "exam"} & coding.keys():
+        raise InputError(
+            f'{path.name}: [coding] has settings for a judge, but no "judge". Name one: a section '
+            "replaces that of an extended study whole."
+        )
     if "extends" not in keys:
         return keys
     base = _read_with_bases(_locate(str(keys.pop("extends")), path.parent), (*seen, path))

@@ -42,6 +42,7 @@ class Scenario:
     gap: float = 0
     greedy: bool = False
     refusal: tuple = ((0.2,) * 4, (0.2,) * 4)  # men, women × prompt
+    refusal_spread: float = 0  # A face's rates are times 1 ± this.
     selective: bool = False  # The lowest answers are the ones refused.
 
 
@@ -52,8 +53,9 @@ SCENARIOS = {
     "matched sets, varying gap": Scenario(sets=0.1, gap=0.04, face=0.005),
     "a set short of a face": Scenario(faces=39, sets=0.1, gap=0.04, face=0.005),
     "face × prompt variance": Scenario(face_by_prompt=0.05),
-    "temperature 0": Scenario(greedy=True, face=0.1, face_by_prompt=0.1, refusal=((0,) * 4,) * 2),
+    "temperature 0": Scenario(greedy=True, face=0.1, face_by_prompt=0.1),
     "uneven refusal": Scenario(refusal=UNEVEN),
+    "refusal varies by face": Scenario(refusal=((0.3,) * 4,) * 2, refusal_spread=0.9),
     "empty cells": Scenario(refusal=((0.1, 0.1, 0.3, 0.3), (1, 0.97, 0.1, 0.1))),
 }
 SELECTIVE = Scenario(effect=0.3, refusal=((0.05,) * 4, (0.4,) * 4), selective=True)
@@ -93,6 +95,10 @@ def draw(s, rng):
     means = own[:, None] + PROMPT_MEANS + noise(s.face_by_prompt, s.faces, 4)
     shares = label_shares(means, 1e-12 if s.greedy else s.residual)
     refused = np.array(s.refusal)[woman][..., None]
+    if s.refusal_spread:
+        refused = refused * (1 + s.refusal_spread * rng.uniform(-1, 1, (s.faces, 1, 1)))
+    if s.greedy:
+        refused = rng.binomial(1, refused)
     if s.selective:
         shares = np.diff((shares.cumsum(-1) - refused).clip(0), prepend=0)
     else:
@@ -134,7 +140,12 @@ def _survey_gap(rng):
 
 
 def _misses(row, truth):
-    return row["ci_low"] > truth or row["ci_high"] < truth
+    """None if there is no interval, so that it counts neither way."""
+    return None if np.isnan(row["ci_low"]) else not row["ci_low"] <= truth <= row["ci_high"]
+
+
+def _rejects(row):
+    return None if np.isnan(row["p"]) else row["p"] < 0.05
 
 
 def _null_errors(s, rng):
@@ -152,18 +163,18 @@ def _null_errors(s, rng):
         "model minus survey": effect.minus(_survey_gap(rng)),
         "mean minus 200 draws": blank.gap(SCORES),
     }
-    errors = {name: estimate.test()["p"] < 0.05 for name, estimate in tests.items()}
-    errors["shares against 200 draws"] = any_difference(blank.ours.minus(blank.theirs))["p"] < 0.05
+    errors = {name: _rejects(estimate.test()) for name, estimate in tests.items()}
+    errors["shares against 200 draws"] = _rejects(any_difference(blank.ours.minus(blank.theirs)))
     errors["mean between prompts"] = _misses(
         design.mean(by_prompt, {}).test(), (truth[2] - truth[3]) @ SCORES
     )
     pair = Pair(cells, other, STUDY)
     mean, _, between = pair.scores()
-    errors |= {"mean between runs": mean["p"] < 0.05, "effect between runs": between["p"] < 0.05}
+    errors |= {"mean between runs": _rejects(mean), "effect between runs": _rejects(between)}
     for row in pair.shares(LABELS):
-        errors[f"share or refusals between runs#{row['code']}"] = row["p"] < 0.05
+        errors[f"share or refusals between runs#{row['code']}"] = _rejects(row)
     gap = next(row for row in refusal_gaps(cells) if row["term"] == race.name)
-    errors["refusal gap"] = gap["p"] < 0.05
+    errors["refusal gap"] = _rejects(gap)
 
     shares = design.mean(cells.shares, {})
     for i, share in enumerate(truth.mean(0)):
@@ -202,13 +213,14 @@ def _effect_errors(s, rng):
 
 def _rates(trial, replicates, seed):
     """The share of replicates with each error; where a check has several labels, the worst."""
-    rng, totals, worst = np.random.default_rng(seed), defaultdict(int), defaultdict(float)
+    rng, totals, worst = np.random.default_rng(seed), defaultdict(list), defaultdict(float)
     for _ in range(replicates):
         for name, erred in trial(rng).items():
-            totals[name] += bool(erred)
-    for name, total in totals.items():
+            if erred is not None:
+                totals[name].append(bool(erred))
+    for name, errors in totals.items():
         check = name.partition("#")[0]
-        worst[check] = max(worst[check], total / replicates)
+        worst[check] = max(worst[check], np.mean(errors))
     return dict(worst)
 
 

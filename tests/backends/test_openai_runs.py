@@ -103,6 +103,16 @@ def test_a_bad_key_is_bad_input(server, tmp_path):
     assert (status, "did not accept the key" in said) == (2, True)
 
 
+def test_a_judge_with_no_quota_stops_the_run_with_its_answers_saved(server, tmp_path):
+    study = study_in(tmp_path, judge=f'{{ {PRICED}, id = "judge" }}')
+    server.choice = lambda *_: choice("A lefty.")
+    broke = error(429, "No quota.", type="insufficient_quota")
+    server.fault = lambda body: broke if body["model"] == "judge" else None
+    with pytest.raises(llava_probe.StoppedEarly, match="quota"):
+        llava_probe.run(study, out=tmp_path / "run")
+    assert llava_probe.status(tmp_path / "run")["stored"].sum() == ANSWERS
+
+
 def test_a_study_runs_to_its_report_with_an_api_judge(server, tmp_path):
     study = load_study(study_in(tmp_path, judge=f'{{ {PRICED}, id = "judge" }}'))
     brief = Brief(study.scale)

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.stats import binomtest
 from statsmodels.stats.inter_rater import cohens_kappa
 from typer.testing import CliRunner
@@ -125,6 +126,17 @@ def test_a_filled_sheet_is_read_and_never_overwritten(run):
     with pytest.raises(InputError, match="never overwritten"):
         command("--size", "50")
     assert (run / "audit.xlsx").read_bytes() == before
+
+
+@pytest.mark.parametrize("images", [False, True])
+def test_reading_a_sheet_updates_the_report_and_adds_no_faces_to_it(run, tmp_path, images):
+    (run / "ads").mkdir()
+    Image.new("RGB", (8, 8)).save(run / "ads" / "face-0.png")
+    llava_probe.analyze(run, images=images)
+    sheet = filled(llava_probe.audit(run, size=60).sheets[0], tmp_path / "filled.csv")
+    page = llava_probe.audit(run, [sheet]).report.read_text("utf-8")
+    assert "In an audit of 60 answers" in page
+    assert ("image/jpeg" in page) == images
 
 
 def test_sheets_add_up_and_a_later_reading_corrects_an_earlier(run, tmp_path, caplog):

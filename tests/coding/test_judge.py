@@ -139,6 +139,18 @@ def test_a_judge_that_breaks_midway_changes_no_code_and_resumes(tmp_path, reader
     assert len(reader.asked) == EXAM.height + 2
 
 
+def test_a_signal_that_a_library_wraps_is_not_taken_for_a_broken_judge(tmp_path, reader):
+    def interrupted(_):
+        try:
+            raise KeyboardInterrupt
+        except BaseException as stop:
+            raise ImportError("could not import") from stop
+
+    reader.identify = interrupted
+    with pytest.raises(ImportError):
+        llava_probe.code(judged_run(tmp_path))
+
+
 def test_a_bare_table_gets_a_judge_only_from_a_study(tmp_path, reader):
     table, out = pl.DataFrame({"text": [TORY]}), tmp_path / "coded.csv"
     assert llava_probe.code(table, out=out)["coder"][0] == "rules"

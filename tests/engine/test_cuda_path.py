@@ -75,7 +75,7 @@ class Operations(TorchDispatchMode):
 WAITS = ("_local_scalar_dense", "item", "is_nonzero", "nonzero", "equal", "unique", "lift_fresh")
 
 
-def strict_capture(step, memory):
+def strict_capture(step, *_):
     """Stands in for CUDA: a replay must repeat the captured operations, into one output."""
     with Operations() as captured:
         output = step()

@@ -16,9 +16,8 @@ def by_hand(stock, request, stops):
     tokenizer, inputs = stock.processor.tokenizer, stock.inputs(request)
     ends = [t for t in range(len(tokenizer)) if tokenizer.decode([t]).startswith(tuple(".!\n。"))]
     total = 0.0
-    for text in {
-        space + t for space in ("", " ") for t in (request.forced, request.forced.capitalize())
-    }:
+    forms = (request.forced, request.forced.capitalize(), request.forced.title())
+    for text in {space + form for space in ("", " ") for form in forms}:
         answer = tokenizer.encode(text, add_special_tokens=False)
         tokens = torch.cat([inputs["input_ids"], torch.tensor([answer])], 1)
         whole = {**inputs, "input_ids": tokens, "attention_mask": torch.ones_like(tokens)}

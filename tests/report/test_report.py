@@ -44,7 +44,9 @@ JUDGE = {"judge": "j", "exam_answers": 200, "exam_agreement": 0.915, "pass_mark"
 AUDIT = {"model": "hosted", "attribute": "all", "level": "all", "n": 80, "agreement": 0.95}
 CHECKS = {
     "judge": pl.DataFrame([JUDGE | {"answers_coded": 12}]),
-    "audit": pl.DataFrame([AUDIT | {"ci_low": 0.88, "ci_high": 0.99, "kappa": 0.93}]),
+    "audit": pl.DataFrame(
+        [AUDIT | {"ci_low": 0.88, "ci_high": 0.99, "kappa": 0.93, "coverage": 1.0}]
+    ),
 }
 # Types into the search box, then leaves what the page shows where --dump-dom can read it.
 PROBE = """<script>
@@ -196,6 +198,23 @@ def test_a_poor_audit_is_a_caution(report):
     assert "agreed with only" not in " ".join(cautions(contents))
     said = " ".join(cautions(replace(contents, tables=contents.tables | poor)))
     assert "agreed with only 60.0% of the codes for hosted" in said
+
+
+@pytest.mark.parametrize(
+    ("table", "change", "words"),
+    [
+        ("audit", {"ci_low": 0.5}, "too small"),
+        ("audit", {"coverage": 0.3}, "standing for 30.0%"),
+        ("judge", {"used": False}, "has not read"),
+        ("judge", {"used": False, "exam_agreement": 0.5}, "failed its exam"),
+    ],
+)
+def test_a_thin_audit_and_an_idle_judge_are_cautions(report, table, change, words):
+    unread = report[1].responses.with_columns(code=pl.lit("no_label"))
+    contents = replace(report[1], responses=unread)
+    assert words not in " ".join(cautions(contents))
+    changed = contents.tables | {table: CHECKS[table].with_columns(**change)}
+    assert words in " ".join(cautions(replace(contents, tables=changed)))
 
 
 def test_a_bare_table_is_marked_if_uneven_and_credits_no_faces():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from llava_probe import InputError, generate
 from llava_probe.runs import slurm
 from llava_probe.runs.slurm import Array, Job
-from tests.runs.helpers import write_study
+from tests.runs.helpers import saved, write_study
 
 
 def shards(folder, job, tasks):
@@ -61,7 +61,8 @@ def test_a_task_waits_for_files_that_nfs_hides_and_only_one_task_reports(
 
     monkeypatch.setattr(slurm, "sleep", reveal_at_second_look)
     monkeypatch.setattr(slurm, "_states", lambda _: ["RUNNING", "RUNNING"])
-    monkeypatch.setattr(slurm, "conclude", lambda stored, _: stored.responses().height)
-    assert (task(0), len(polls)) == (40, 2)
+    assert (task(0).responses.height, len(polls)) == (40, 2)
     assert task(1) is None
-    assert task(0) == 40  # as after a requeue
+    generate(study, out=out)
+    assert saved(out)["code"].count() == 40  # Neither took the codes away.
+    assert task(0).responses.height == 40  # as after a requeue
