@@ -41,13 +41,14 @@ def portable_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
 def write_study(study: Study, run: Run, archive: Path, *, images: bool) -> None:
     """The study in one file, which extends none, and in inputs/ the files that it names."""
     keys = study.model_dump(exclude_none=True)
+    keys["coding"].setdefault("judge", False)
 
     def place(table: dict[str, Any], key: str, name: str) -> Path:
         table[key] = f"inputs/{name}"
         (archive / "inputs").mkdir(exist_ok=True)
         return archive / "inputs" / name
 
-    for model in [*keys["models"], *filter(None, [keys["coding"].get("judge")])]:
+    for model in [*keys["models"], *filter(None, [keys["coding"]["judge"]])]:
         if "base_url" in model:
             model["base_url"] = "https://server.invalid/v1"
             model |= {price: model.get(price, 0.0) for price in ("input_price", "output_price")}
