@@ -7,7 +7,7 @@ import polars as pl
 from llava_probe.files import new_folder
 from llava_probe.stimuli import load_faces
 from llava_probe.study import load_study
-from llava_probe.study.loading import CONFIGS
+from llava_probe.study.loading import CONFIGS, as_name
 from llava_probe.study.stimuli import Faces
 from llava_probe.tables import write_table
 
@@ -26,5 +26,7 @@ def init(folder: str | Path) -> Path:
         for face in faces:
             face.load().save(draft / "faces" / f"{face.id}.png")
         write_table(pl.DataFrame(rows), draft / "faces.csv")
-        (draft / _TEMPLATE.name).write_bytes(_TEMPLATE.read_bytes())
+        text = _TEMPLATE.read_text(encoding="utf-8")
+        named = text.replace(f'name = "{template.name}"', f'name = "{as_name(draft.name)}"')
+        (draft / _TEMPLATE.name).write_text(named, encoding="utf-8")
     return target / _TEMPLATE.name

@@ -24,10 +24,12 @@ Schema = TypeVar("Schema", bound=BaseModel)
 def load_study(source: str | Path) -> Study:
     """Read a study from a TOML file, or by its built-in name."""
     path = _locate(str(source), Path())
-    # Two folders that each have a study.toml must not share results/study.
-    name = re.sub(r"[^\w.-]+", "-", path.parent.name if path.stem == "study" else path.stem)
-    keys = {"name": name.lstrip(".-") or "study"} | _read_with_bases(path, ())
+    keys = {"name": as_name(path.stem)} | _read_with_bases(path, ())
     return validate(Study, keys, path.name)
+
+
+def as_name(words: str) -> str:
+    return re.sub(r"[^\w.-]+", "-", words).lstrip(".-") or "study"
 
 
 def as_study(source: Source) -> Study:

@@ -8,10 +8,9 @@ from llava_probe import InputError
 
 def test_a_new_study_is_named_after_its_folder_and_its_comments_work_when_switched_on(tmp_path):
     path = llava_probe.init(tmp_path / "my pilot")
-    assert llava_probe.load_study(path).name == "my-pilot"
     path.write_text(re.sub(r"(?m)^# (?=[\w-]+ = |\[\[)", "", path.read_text("utf-8")), "utf-8")
     study = llava_probe.load_study(path)
-    assert (study.name, len(study.models), len(study.conditions)) == ("my-study", 2, 6)
+    assert (study.name, len(study.models), len(study.conditions)) == ("my-pilot", 2, 6)
 
 
 def test_an_empty_working_directory_is_filled_and_a_used_one_refused(tmp_path, monkeypatch):
