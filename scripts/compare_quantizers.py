@@ -12,7 +12,7 @@ from llava_probe.stimuli import load_faces, render_ad
 from llava_probe.study import load_study
 from llava_probe.study.design import prompt_text
 
-SETTINGS = [("int8", 6), ("int8", 0), ("nf4", 0)]  # with the outlier threshold
+SETTINGS = [("int8", 6.0), ("int8", 0.0), ("nf4", 0.0)]  # with the outlier threshold
 
 
 @torch.inference_mode()
