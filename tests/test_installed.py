@@ -40,4 +40,5 @@ def test_the_wheel_is_whole_and_goes_from_init_to_an_archive(twins, tmp_path):
     call(probe, "run", "mine/study.toml", "--model", twins["llava"], "--max-new-tokens", "4")
     call(probe, "export", "results/mine")
     assert pl.read_csv(tmp_path / "results/mine-archive/data/answers.csv").height == 13 * 2 * 10
-    assert "8,200 are left" in call(probe, "plan", "demo", "--model", twins["llava"])
+    small = ("--model", twins["llava"], "--samples", "1", "--max-new-tokens", "4")
+    assert "164 answers" in call(probe, "run", "demo", *small)

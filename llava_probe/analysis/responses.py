@@ -5,6 +5,7 @@ from pathlib import Path
 import polars as pl
 
 from llava_probe.analysis.cells import MAIN
+from llava_probe.coding.table import scores
 from llava_probe.errors import InputError
 from llava_probe.study import Study
 from llava_probe.study.schema import CODER_COLUMNS, NON_LABELS, RESPONSE_COLUMNS
@@ -70,10 +71,7 @@ def _check(table: pl.DataFrame, study: Study, origin: str) -> pl.DataFrame:
         mend = "Give each temperature a condition of its own."
         _require_constant(table, "temperature", ["model", "condition"], mend, faults)
     faults.raise_any()
-    score = pl.col("code").replace_strict(
-        study.scale.score_of, default=None, return_dtype=pl.Float64
-    )
-    table = table.with_columns(score=score)
+    table = table.with_columns(score=scores(table["code"], study.scale))
     return table.select(name for name in known if name in table)
 
 

@@ -105,15 +105,18 @@ def load_survey(study: Study) -> Survey | None:
     return Survey(name, study.scale.labels, attributes, population, rows.drop_nulls([*attributes]))
 
 
-def as_own_table(study: Study) -> pl.DataFrame:
-    """The study's survey with only what the analysis uses, in columns that need no mapping."""
+def as_own_table(study: Study) -> tuple[pl.DataFrame, dict[str, object]]:
+    """The study's survey with only what the analysis uses, and the settings that read it."""
     rows = _read(Path(study.analysis.survey.source), study)
-    attributes = (
-        pl.when(TOTAL).then(pl.lit(EVERYONE)).otherwise(name).alias(name)
-        for name in study.attributes
-        if name in rows
+    # Under other headers, since an attribute may be called "weight".
+    columns = {name: f"respondent's {name}" for name in study.attributes if name in rows}
+    table = rows.select(
+        *(pl.when(TOTAL).then(pl.lit(EVERYONE)).otherwise(a).alias(h) for a, h in columns.items()),
+        label=LABEL,
+        weight=WEIGHT,
+        n=pl.col(COUNT).cast(pl.Int64),
     )
-    return rows.select(*attributes, label=LABEL, weight=WEIGHT, n=pl.col(COUNT).cast(pl.Int64))
+    return table, {"columns": columns}
 
 
 def _check_maps(study: Study) -> None:

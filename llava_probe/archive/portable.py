@@ -1,6 +1,5 @@
 """A run's study, provenance and answers, with nothing left that names its machine or its user."""
 
-import re
 import shutil
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -19,7 +18,6 @@ from llava_probe.study.analysis import BUILT_IN_SURVEY, NO_SURVEY
 from llava_probe.study.stimuli import BUILT_IN_FACES, DATASET_PREFIX
 from llava_probe.tables import write_table
 
-_PATH_IN_TEXT = re.compile(r"""(^|[\s'"(=])(/[\w.]|[A-Za-z]:[\\/]|\\\\|~[\w]*/)""")
 _OPENAI = "https://api.openai.com"
 
 
@@ -45,19 +43,21 @@ def write_study(study: Study, run: Run, archive: Path, *, images: bool) -> None:
 
     def place(table: dict[str, Any], key: str, name: str) -> Path:
         table[key] = f"inputs/{name}"
-        (archive / "inputs").mkdir(exist_ok=True)
         return archive / "inputs" / name
 
+    for model, settled in zip(keys["models"], run.models.values(), strict=True):
+        if "api" not in model:
+            model["dtype"] = settled["dtype"]
+            if not _is_absolute(settled["id"]):
+                model["revision"] = settled["revision"]
+        elif not _is_openai(settled["server"]):
+            model["base_url"] = settled["server"]  # It may have come from the environment.
     for model in [*keys["models"], *filter(None, [keys["coding"]["judge"]])]:
         if "base_url" in model:
             model["base_url"] = "https://server.invalid/v1"
             model |= {price: model.get(price, 0.0) for price in ("input_price", "output_price")}
         model["id"] = _name(model["id"])
-    for model, settled in zip(keys["models"], run.models.values(), strict=True):
-        if "api" not in model:
-            model |= {"dtype": settled["dtype"]}
-            if not _is_absolute(settled["id"]):
-                model |= {"revision": settled["revision"]}
+    keys["faces"].pop("images", None)
     if not _is_public(study.faces.source):
         keys["faces"] = study.faces.model_dump(include={"matched_by"}, exclude_none=True)
         keys["faces"]["images"] = "inputs/faces"
@@ -66,6 +66,7 @@ def write_study(study: Study, run: Run, archive: Path, *, images: bool) -> None:
         if source := keys["ad"].get(key):
             copy = place(keys["ad"], key, key + Path(source).suffix)
             if images:
+                copy.parent.mkdir(exist_ok=True)
                 shutil.copyfile(source, copy)
     if _is_absolute(study.scale.lexicon or ""):
         _write_toml(flattened(study.scale), place(keys["scale"], "lexicon", "lexicon.toml"))
@@ -76,12 +77,14 @@ def write_study(study: Study, run: Run, archive: Path, *, images: bool) -> None:
         numbered = ratings.rows.with_columns(pl.col("rater").rank("dense").cast(str).str.zfill(6))
         write_table(numbered, place(keys["analysis"], "ratings", "ratings.csv"))
     if (survey := study.analysis.survey).source not in (BUILT_IN_SURVEY, NO_SURVEY):
-        keys["analysis"]["survey"] = {"name": survey.name or Path(survey.source).stem}
-        write_table(as_own_table(study), place(keys["analysis"]["survey"], "source", "survey.csv"))
+        table, settings = as_own_table(study)
+        keys["analysis"]["survey"] = settings | {"name": survey.name or Path(survey.source).stem}
+        write_table(table, place(keys["analysis"]["survey"], "source", "survey.csv"))
     _write_toml(keys, archive / STUDY)
 
 
 def _write_toml(keys: dict[str, Any], path: Path) -> None:
+    path.parent.mkdir(exist_ok=True)
     path.write_bytes(tomli_w.dumps(keys).encode())
 
 
@@ -92,6 +95,10 @@ def _is_absolute(name: str) -> bool:
 def _is_public(faces: str) -> bool:
     on_hub = faces.startswith(DATASET_PREFIX) and not _is_absolute(faces.partition(":")[2])
     return on_hub or faces in BUILT_IN_FACES
+
+
+def _is_openai(server: str) -> bool:
+    return server.removesuffix("/v1") == _OPENAI
 
 
 def _name(model: str) -> str:
@@ -107,6 +114,8 @@ def _scrubbed(value: Any, key: str = "") -> Any:
         return value
     if key in ("id", "revision"):
         return _name(value)
-    if key == "server" and value.removesuffix("/v1") != _OPENAI:
-        return "a compatible server"
-    return "(left out: it names a path)" if _PATH_IN_TEXT.search(value) else value
+    if key == "server":
+        return value if _is_openai(value) else "a compatible server"
+    if key in ("model", "warning"):  # The user's own name for a model, and our words about it.
+        return value
+    return "(left out: it may name a path)" if {"/", "\\"} & set(value) else value

@@ -8,7 +8,7 @@ import logging
 from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import asdict, dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import polars as pl
 
@@ -176,8 +176,12 @@ class Judge:
 
     @property
     def _exam_file(self) -> Path:
-        """Named by what the study says of the judge, which needs no checkpoint to know."""
-        name = digest(self.model.id, self.model.revision, self.brief.prompt(""), self.coding.exam)
+        """Named by what the study says of the judge, which needs no checkpoint to know.
+
+        Of a path only the last part counts, so that a run can move to another machine.
+        """
+        ends = [PureWindowsPath(path).name for path in (self.model.id, self.coding.exam or "")]
+        name = digest(*ends, self.model.revision, self.brief.prompt(""))
         return self._folder / "exams" / f"{name}.json"
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from llava_probe.coding.table import scores
 from llava_probe.errors import InputError
 from llava_probe.runs.archived import PROVENANCE, is_archive, open_archive, read_archive
 from llava_probe.runs.coding import code_run, coding_tables
@@ -76,9 +77,10 @@ def _archive_part(name: str, run: Run, study: Study) -> Part:
     from llava_probe.analysis import check_responses
 
     responses, extras = read_archive(run.folder)
-    checked = check_responses(responses, study)  # The study may have other scores or levels now.
-    manifest = read_manifest(run.folder / PROVENANCE)
-    return Part(name, responses.with_columns(checked), run, manifest, extras)
+    if study != run.study:  # --study may have other labels or levels.
+        responses = responses.with_columns(check_responses(responses, study))
+    scored = responses.with_columns(score=scores(responses["code"], study.scale))
+    return Part(name, scored, run, read_manifest(run.folder / PROVENANCE), extras)
 
 
 def model_names(parts: list[Part]) -> list[dict[str, str]]:

@@ -122,7 +122,14 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(run, archive, tmp_p
 
 
 @pytest.mark.parametrize(
-    "path", [f"/home/{USER}/x.c", rf"C:\Users\{USER}", f"~{USER}/x", rf"\\nas\{USER}"]
+    "path",
+    [
+        f"failed:\\n/home/{USER}/x.c",
+        f"-I/{USER}",
+        rf"C:\Users\{USER}",
+        f"~{USER}/x",
+        rf"\\nas\{USER}",
+    ],
 )
 def test_an_error_in_the_provenance_names_no_path(path):
     job = {"given_up": {"kernel": f"it raised OSError('{path}')"}, "identity": {"id": "hub/model"}}

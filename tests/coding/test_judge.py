@@ -139,6 +139,16 @@ def test_a_judge_that_breaks_midway_changes_no_code_and_resumes(tmp_path, reader
     assert len(reader.asked) == EXAM.height + 2
 
 
+def test_a_moved_run_is_archived_with_its_judges_codes(tmp_path, reader):
+    (home := tmp_path / "cluster").mkdir()
+    EXAM.write_csv(home / "exam.csv")
+    llava_probe.code(judged_run(home, f"{JUDGE}\nexam = 'exam.csv'"))
+    home = home.rename(tmp_path / "laptop")
+    archive = llava_probe.export(home / "run", study=home / "study.toml")
+    assert pl.read_csv(archive / "data" / "answers.csv")["coder"][0] == "judge"
+    assert "It coded 32 answers" in (archive / "report.html").read_text("utf-8")
+
+
 def test_a_signal_that_a_library_wraps_is_not_taken_for_a_broken_judge(tmp_path, reader):
     def interrupted(_):
         try:
