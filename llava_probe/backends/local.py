@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LIBRARIES = ("torch", "transformers", "accelerate", "bitsandbytes", "numpy", "pillow")
+_LIBRARIES = ("torch", "transformers", "accelerate", "bitsandbytes", "numba", "numpy", "pillow")
 
 
 class LocalBackend:

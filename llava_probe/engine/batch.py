@@ -60,6 +60,22 @@ class Batch(NamedTuple):
         tokens, positions, slots = (np.pad(column, more) for column in self[:3])
         return Batch(tokens, positions, slots, segments)
 
+    def packed(self, tile_sizes: Sequence[int]) -> Ints:
+        """The segments in one array, for a kernel: each one's header, and then their contents.
+
+        A header is (tiles, where they lie, where `visible` lies). A tile is (first token, tokens,
+        keys, where its span's pages lie).
+        """
+        header, body, at = [], [], 3 * len(self.segments)
+        for segment, most in zip(self.segments, tile_sizes, strict=True):
+            first, count, keys = segment.tiles(most)
+            pages = segment.pages
+            tiles = np.stack([first, count, keys, at + segment.span[first] * pages.shape[1]], 1)
+            header.append([len(tiles), at + pages.size, at + pages.size + tiles.size])
+            body += [pages.ravel(), tiles.ravel(), segment.visible]
+            at += pages.size + tiles.size + len(segment.visible)
+        return np.concatenate([*header, *body])
+
 
 def ranges(starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
     """The ranges laid end to end: which range each number is from, and the number."""

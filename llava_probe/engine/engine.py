@@ -31,6 +31,7 @@ from llava_probe.hashing import digest
 log = logging.getLogger(__name__)
 
 _FEW_ANSWERS = 10
+_MANY_TOKENS, _MANY_IMAGES = 1 << 15, 8  # From either on, a job repays a compiler.
 _PLAIN_ROWS = 64  # Each holds a copy of the whole prefix.
 
 
@@ -190,6 +191,13 @@ class Engine:
         if self.tree and not self.why_plain:
             self.tree.shrink(self.max_rows)
 
+    def _compile_if_repaid(self, tokens: int, images: int) -> None:
+        """Count the work done as well as the work to come, since a job may come in small parts."""
+        tokens, images = tokens + self.counters.tokens_drawn, images + self.counters.images_encoded
+        if self.tree and not self.why_plain and (tokens >= _MANY_TOKENS or images >= _MANY_IMAGES):
+            with self.counters.timing("check"):
+                self.tree.compile()
+
     @torch.inference_mode()
     def _walk(self, samples: Samples, saw: Saw | None) -> Iterator[list[Answer]]:
         tree = as_tree(samples.requests)
@@ -202,6 +210,7 @@ class Engine:
             )
         if not self.why_plain and (reason := why_not_tree(self.checkpoint, prefix + answer)):
             self._use_plain(reason)
+        self._compile_if_repaid(int(samples.limits.sum()), len(tree))
         drawing = samples.choose, samples.limits, samples.stops, self.counters
         fed = trunks(tree, self.prompter, saw)
         if runner := self.tree and self.tree.runner:

@@ -4,7 +4,6 @@ It is launched once for each segment, and each launch carries on the softmax of 
 that varies between steps lies in one array on the device, so a CUDA graph can replay it.
 """
 
-import numpy as np
 import torch
 import triton
 import triton.language as tl
@@ -23,18 +22,7 @@ def _tile_rows(segment: int, group: int) -> int:
 
 
 def pack(batch: Batch, group: int) -> Ints:
-    """Each segment's (tiles, where they lie, where `visible` lies), and then those arrays.
-
-    A tile is (first token, tokens, keys, where its span's pages lie).
-    """
-    header, body, at = [], [], 3 * len(batch.segments)
-    for number, segment in enumerate(batch.segments):
-        first, count, keys = segment.tiles(_tile_rows(number, group) // group)
-        tiles = np.stack([first, count, keys, at + segment.span[first] * segment.pages.shape[1]], 1)
-        header.append([len(tiles), at + segment.pages.size, at + segment.pages.size + tiles.size])
-        body += [segment.pages.ravel(), tiles.ravel(), segment.visible]
-        at += segment.pages.size + tiles.size + len(segment.visible)
-    return np.concatenate([*header, *body])
+    return batch.packed([_tile_rows(n, group) // group for n in range(len(batch.segments))])
 
 
 def constants(

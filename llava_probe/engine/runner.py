@@ -15,12 +15,13 @@ from llava_probe.engine.hardware import send
 from llava_probe.engine.loading import Checkpoint
 from llava_probe.engine.pages import PAGE, Ints
 from llava_probe.engine.prefixes import Trunk
-from llava_probe.engine.speedups import faster_forwards
+from llava_probe.engine.speedups import faster_forwards, vision_attention
 
 _CHUNK = 2048  # tokens in one forward pass, which bounds scratch memory
 
-# For each card: its tokens' slots, and (queries, pool, scale) -> their attention.
-Plans = dict[torch.device, tuple[Tensor, Callable[[Tensor, Tensor, float], Tensor]]]
+# (queries, keys, values, pool, scale) -> attention, once the keys and values are in the pool
+Attend = Callable[[Tensor, Tensor, Tensor, Tensor, float], Tensor]
+Plans = dict[torch.device, Attend]
 
 
 def _tree_attention(
@@ -34,10 +35,16 @@ def _tree_attention(
     plans: Plans,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    slots, attend = plans[query.device]
     query, key, value = (x[0].transpose(0, 1) for x in (query, key, value))  # [tokens, heads, dim]
-    module.pool.flatten(0, 1).index_copy_(0, slots, torch.stack([key, value], 1))
-    return attend(query, module.pool, scaling)[None], None
+    return plans[query.device](query, key, value, module.pool, scaling)[None], None
+
+
+def _storing(slots: Tensor, read: Callable[[Tensor, Tensor, float], Tensor]) -> Attend:
+    def attend(query: Tensor, key: Tensor, value: Tensor, pool: Tensor, scale: float) -> Tensor:
+        pool.flatten(0, 1).index_copy_(0, slots, torch.stack([key, value], 1))
+        return read(query, pool, scale)
+
+    return attend
 
 
 AttentionInterface.register("tree", _tree_attention)
@@ -55,7 +62,7 @@ class Runner:
         self.embed = self.model.get_input_embeddings()
         self.head = self.model.get_output_embeddings()
         self.device = self.embed.weight.device
-        self.kernel = "kernel" in speedups
+        self.speedups = set(speedups)
         self.graphs = Graphs(self.device) if "graphs" in speedups else None
         heads, kv_heads, dim = checkpoint.attention_shape
         self.group = heads // kv_heads
@@ -67,7 +74,7 @@ class Runner:
         self.forwards = faster_forwards(self.model, speedups)
         for module, forward in self.forwards.items():
             module.forward = forward
-        checkpoint.set_attention("tree", "products" if "products" in speedups else "sdpa")
+        checkpoint.set_attention("tree", vision_attention(speedups))
 
     def close(self) -> None:
         """Free the pool, and give the model its own modules back."""
@@ -109,33 +116,35 @@ class Runner:
     def copy(self, source: Ints, target: Ints) -> None:
         moves = {card: send(np.stack([source, target]), card).unbind() for card in self.cards}
         for pool in self.pools:
-            slots, (sources, targets) = pool.flatten(0, 1), moves[pool.device]
-            slots.index_copy_(0, targets, slots.index_select(0, sources))
+            sources, targets = moves[pool.device]
+            pool.index_copy_(0, targets, pool.index_select(0, sources))
 
     def _forward(self, batch: Batch, embeds: Tensor) -> Iterator[Tensor]:
         for start in range(0, len(embeds), _CHUNK):
             part = batch.part(start, start + _CHUNK)
             # accelerate moves no tensors inside a custom keyword, so each card has its own plan.
-            plans = {
-                card: (send(part.slots, card), self._attention(part, card)) for card in self.cards
-            }
+            plans = {card: self._attention(part, card) for card in self.cards}
             positions = send(part.positions, self.device)
             yield self._layers(embeds[start : start + _CHUNK], positions, plans)
 
-    def _attention(
-        self, batch: Batch, card: torch.device
-    ) -> Callable[[Tensor, Tensor, float], Tensor]:
-        if not self.kernel:
-            return Attention(batch, self.checkpoint.attention_shape, card, self.model.dtype)
-        from llava_probe.engine.kernel import KernelAttention, pack
+    def _attention(self, batch: Batch, card: torch.device) -> Attend:
+        if "loops" in self.speedups:
+            from llava_probe.engine.cpu.attention import LoopAttention
 
-        return KernelAttention(send(pack(batch, self.group), card), len(batch.segments))
+            return LoopAttention(batch)
+        slots, shape = send(batch.slots, card), self.checkpoint.attention_shape
+        if "kernel" in self.speedups:
+            from llava_probe.engine.kernel import KernelAttention, pack
+
+            plan = send(pack(batch, self.group), card)
+            return _storing(slots, KernelAttention(plan, len(batch.segments)))
+        return _storing(slots, Attention(batch, shape, card, self.model.dtype))
 
     def _packed_step(self, inputs: Tensor, size: int) -> Tensor:
         from llava_probe.engine.kernel import KernelAttention
 
         tokens, positions, slots = inputs[: 3 * size].view(3, size)
-        plans: Plans = {self.device: (slots, KernelAttention(inputs[3 * size :], 3))}
+        plans: Plans = {self.device: _storing(slots, KernelAttention(inputs[3 * size :], 3))}
         return self._layers(self.embed(tokens), positions, plans)
 
     def _layers(self, embeds: Tensor, positions: Tensor, plans: Plans) -> Tensor:

@@ -5,6 +5,7 @@ it. That is exact, needs only some 400 random numbers, and, unlike an inverse CD
 its pick when rounding moves the logits. The noise is a function of (seed, step, index).
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -53,9 +54,10 @@ def block_scores(logits: Tensor, floor: Tensor | None, temperature: Tensor) -> T
         padded.masked_fill_(padded < floor, -torch.inf)
     blocks = padded.view(rows, -1, BLOCK)
     top = blocks.amax(-1)
-    blocks.sub_(top.clamp(min=-1e30)[..., None]).mul_(1 / temperature.clamp(min=1e-20)[..., None])
-    # Clamped, because a CPU is slow to underflow.
-    return top + temperature * blocks.clamp_(min=-80).exp_().sum(-1).log()
+    # In base 2, and clamped, because torch's exp and underflow are both slow on a CPU.
+    halving = math.log(2) * temperature.clamp(min=1e-20)[..., None]
+    blocks.sub_(top.clamp(min=-1e30)[..., None]).mul_(1 / halving)
+    return top + temperature * blocks.clamp_(min=-115).exp2_().sum(-1).log()
 
 
 def least_kept(logits: Tensor, sampling: Sampling) -> Tensor:

@@ -40,7 +40,7 @@ class Device(Protocol):
         """The logits of the batch's tokens at `last`."""
 
     def copy(self, source: Ints, target: Ints) -> None:
-        """Copy keys and values between slots of the pool."""
+        """Copy keys and values between pages of the pool."""
 
 
 class Scheduler:
@@ -181,11 +181,10 @@ class Scheduler:
         """Give each of the first rows pages of its own for the tokens that it will write."""
         rows = self.rows
         if len(copying := self._must_copy(count)):
-            column, filled = np.divmod(rows.cached[copying], PAGE)
+            column = rows.cached[copying] // PAGE
             old, new = rows.pages[copying, column], self.pages.take(len(copying))
-            which, offset = ranges(np.zeros_like(filled), filled)
             with self.counters.timing("fork"):
-                self.device.copy(old[which] * PAGE + offset, new[which] * PAGE + offset)
+                self.device.copy(old, new)
             self.pages.release(old)
             rows.pages[copying, column] = new
         row, column = ranges(pages_for(rows.cached[:count]), pages_for(rows.length[:count]))

@@ -5,8 +5,9 @@ from collections import Counter
 
 import torch
 
-from llava_probe.engine import cpu, hardware, speedups
+from llava_probe.engine import hardware, speedups
 from llava_probe.engine.check import Reference
+from llava_probe.engine.cpu.modules import keep_freed_memory
 from llava_probe.engine.loading import Checkpoint
 from llava_probe.engine.pages import PAGE
 from llava_probe.engine.runner import Runner
@@ -22,7 +23,7 @@ class TreePath:
     """`runner` is None if even the portable tree fails the check, and `fault` then says how."""
 
     def __init__(self, checkpoint: Checkpoint, reference: Reference, max_rows: int) -> None:
-        self.checkpoint, self.max_rows = checkpoint, max_rows
+        self.checkpoint, self.reference, self.max_rows = checkpoint, reference, max_rows
         self.runner: Runner | None = None
         self.speedups: list[str] = []
         self.given_up: dict[str, str] = {}  # why, by speed-up
@@ -34,19 +35,17 @@ class TreePath:
                 "The weights leave no room for answers. Try --quantize nf4, or a larger device."
             )
         if checkpoint.model.device.type == "cpu":
-            cpu.keep_freed_memory()
-        # One at a time, so that the blame is sure even if a fault leaves the device unusable.
-        for name in speedups.suited_to(checkpoint):
-            if name in speedups.switched_off():
-                self._give_up(name, "it failed before a restart, or LLAVA_PROBE_WITHOUT names it")
-            elif name == "graphs" and "kernel" not in self.speedups:
-                self._give_up(name, "it needs the kernel")
-            elif fault := self._check(reference, name):
-                self._give_up(name, fault)
-            else:
-                self.speedups.append(name)
-        self.fault = None if self.speedups else self._check(reference, None)
+            keep_freed_memory()
+        self._try(speedups.suited_to(checkpoint))
+        self.fault = None if self.speedups else self._check(None)
         if not self.fault and not self.runner:
+            self._build(self.speedups)
+
+    def compile(self) -> None:
+        """Add the speed-ups that wait for a compiler, unless they have been tried."""
+        tried = {*self.speedups, *self.given_up}
+        self._try([name for name in speedups.compiled_for(self.checkpoint) if name not in tried])
+        if not self.runner:
             self._build(self.speedups)
 
     def describe(self) -> dict[str, object]:
@@ -69,16 +68,28 @@ class TreePath:
         self._give_up(name, fault)
         self._build(self.speedups)
 
+    def _try(self, names: list[str]) -> None:
+        """One at a time, so that the blame is sure even if a fault leaves the device unusable."""
+        for name in names:
+            if name in speedups.switched_off():
+                self._give_up(name, "it failed before a restart, or LLAVA_PROBE_WITHOUT names it")
+            elif name == "graphs" and "kernel" not in self.speedups:
+                self._give_up(name, "it needs the kernel")
+            elif fault := self._check(name):
+                self._give_up(name, fault)
+            else:
+                self.speedups.append(name)
+
     def _build(self, names: list[str]) -> Runner:
         self.close()
         torch.cuda.empty_cache()  # Or a smaller pool would be cut from the old one's blocks.
         self.runner = Runner(self.checkpoint, self.pages, self.max_rows, names)
         return self.runner
 
-    def _check(self, reference: Reference, name: str | None) -> str | None:
+    def _check(self, name: str | None) -> str | None:
         """How the tree fails with one more speed-up, if it does."""
         try:
-            gap = reference.gap(self._build([*self.speedups, name] if name else []))
+            gap = self.reference.gap(self._build([*self.speedups, name] if name else []))
         except Exception as error:
             fault = f"the start-up check raised {error!r:.300}"
             fault += _TRITON_NEEDS * (name == "kernel")

@@ -54,7 +54,7 @@ class FakeModel:
         return fingerprint(keys[:, 0])
 
     def copy(self, source, target):
-        self.pool.reshape(-1, 2)[target] = self.pool.reshape(-1, 2)[source]
+        self.pool[target] = self.pool[source]
 
 
 def choose(logits, rows, samples, steps):

@@ -1,4 +1,4 @@
-"""What helps only on a CPU."""
+"""Faster forms of some of transformers' modules, and of the allocator under them."""
 
 import ctypes
 import platform
@@ -8,10 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.activations import GELUTanh
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
 
 from llava_probe.engine.hardware import free_memory
 
@@ -25,7 +22,9 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # Larger ones, like the pool, stay lazy.
+        # Enough for a step's logits. Older versions take only the first. The pool stays lazy.
+        for size in (32 << 20, 64 << 20):
+            libc.mallopt(_M_MMAP_THRESHOLD, size)
 
 
 def packed_linears(model: nn.Module) -> Forwards:
@@ -46,23 +45,6 @@ def packed_linears(model: nn.Module) -> Forwards:
 def quick_gelus(model: nn.Module) -> Forwards:
     gelus: Forwards = {module: _gelu for module in model.modules() if isinstance(module, GELUTanh)}
     return gelus | _contiguous_patches(model)
-
-
-def _products(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, **options: Any
-) -> tuple[Tensor, None]:
-    """A vision tower's attention. Without AMX, only plain matrix products are fast in bfloat16."""
-    if mask is not None:
-        return sdpa_attention_forward(module, query, key, value, mask, **options)
-    out = torch.empty_like(query)  # [tiles, heads, patches, dim]
-    for tile in zip(query, key, value, out, strict=True):
-        for q, k, v, result in zip(*(x.split(2) for x in tile), strict=True):  # To fit the cache.
-            result[:] = (q * options["scaling"] @ k.mT).softmax(-1) @ v
-    return out.transpose(1, 2), None
-
-
-AttentionInterface.register("products", _products)
-AttentionMaskInterface.register("products", sdpa_mask)
 
 
 def _linear(weight: Tensor, bias: Tensor | None, x: Tensor, then: str = "none") -> Tensor:
