@@ -17,6 +17,8 @@ from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 from llava_probe.backends.checkpoints import locate
 from llava_probe.engine.hardware import choose_device
 from llava_probe.engine.loading import read_config, resolve_dtype
@@ -140,20 +142,23 @@ def main():
         for conditions in args.conditions or [",".join(study.active_conditions), "main"]:
             workload = with_options(study, conditions=conditions.split(","))
             print(f"\n{conditions}: {len(faces)} faces, {study.samples} samples")
-            seconds = {side: [] for side in sides}
+            seconds, compiling = {side: [] for side in sides}, []
             for side in [*sides] * args.rounds:
                 r = time_cells(sides[side], cells_of(workload, shown[side], folder), folder)
                 seconds[side].append(r["seconds"] * len(faces) / len(shown[side]))
+                if side == US:  # It compiles when its first large job comes.
+                    compiling.append(r["phases"].get("check", 0))
                 print(
                     f"  {side:<12}{len(shown[side]):>4} faces{r['seconds']:>8.1f} s"
                     f"{r['tokens']:>10,} tokens"
                     f"{r['rows']:>10,} rows{r['peak']:>6.1f} GiB  {r['phases'] or ''}",
                     flush=True,
                 )
+            print(f"  {US} took {sum(compiling):.1f} s of that to compile and check")
             for side in [*sides][1:]:
-                ratios = [
-                    theirs / ours for theirs, ours in zip(seconds[side], seconds[US], strict=True)
-                ]
+                # vLLM's compiling is left out, so ours is too. `generate` has none.
+                ours = np.subtract(seconds[US], compiling if side == "vllm" else 0)
+                ratios = list(seconds[side] / ours)
                 print(f"  {US} is {spread(ratios)} times as fast as {side}", flush=True)
 
 

@@ -149,6 +149,4 @@ if __name__ == "__main__":
         cells = json.loads(Path(line.strip()).read_text())
         start = perf_counter()
         result = run(cells) | {"seconds": perf_counter() - start, "peak": peak_gib()}
-        # We compile when the first large job comes, and vLLM when it loads. Both are shown apart.
-        result["seconds"] -= result["phases"].get("check", 0)
         print(json.dumps(result), file=replies)

@@ -33,7 +33,8 @@ export OMP_NUM_THREADS=${SLURM_CPUS_PER_TASK:-1} POLARS_MAX_THREADS=${SLURM_CPUS
 cache=${SLURM_TMPDIR:-/tmp}/llava-probe-$UID
 (umask 077 && mkdir -p "$cache")
 [[ -O $cache && ! -L $cache ]] || die "$cache is not yours. Set SLURM_TMPDIR to a local folder."
-export TRITON_CACHE_DIR=$cache/triton TORCHINDUCTOR_CACHE_DIR=$cache/torch CUDA_CACHE_PATH=$cache/cuda
+export TRITON_CACHE_DIR=$cache/triton TORCHINDUCTOR_CACHE_DIR=$cache/torch
+export CUDA_CACHE_PATH=$cache/cuda NUMBA_CACHE_DIR=$cache/numba
 
 [[ ${1:--} != -* ]] || set -- llava "$@"
 exec llava-probe job "$@" # With exec, Slurm's signals reach the program.

@@ -45,10 +45,11 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_the_engine_needs_only_what_a_bare_gpu_host_has():
-    engine = (names for module, names in IMPORTS.items() if ".engine." in module)
-    used = {name.split(".")[0] for names in engine for name in names} - sys.stdlib_module_names
     bare = {"torch", "triton", "transformers", "safetensors", "accelerate", "numpy", "PIL"}
-    assert used <= {"llava_probe", *bare}
+    for module in filter(lambda module: ".engine." in module, IMPORTS):
+        used = {name.split(".")[0] for name in IMPORTS[module]} - sys.stdlib_module_names
+        compiler = {"numba", "llvmlite"} if ".engine.cpu." in module else set()
+        assert used <= {"llava_probe", *bare, *compiler}, module
 
 
 @pytest.mark.parametrize(
@@ -56,6 +57,7 @@ def test_the_engine_needs_only_what_a_bare_gpu_host_has():
     [
         ("llava_probe.cli, llava_probe.runs.status", {"torch", "statsmodels"}),
         ("llava_probe.archive, llava_probe.report", {"torch"}),
+        ("llava_probe.engine.engine, llava_probe.engine.kernel", {"numba", "llvmlite"}),
     ],
 )
 def test_light_parts_load_no_heavy_library(modules, heavy):

@@ -1,6 +1,5 @@
 """A replication archive: what a journal asks for, and nothing that is private."""
 
-import hashlib
 import shutil
 from pathlib import Path
 
@@ -10,6 +9,7 @@ from llava_probe.archive.documents import write_documents
 from llava_probe.archive.portable import portable_manifest, portable_table, write_study
 from llava_probe.errors import InputError
 from llava_probe.files import new_folder, write_json
+from llava_probe.hashing import file_sha256
 from llava_probe.runs.archived import ANSWERS, DATA, EXTRAS, PROVENANCE
 from llava_probe.runs.folder import Run
 from llava_probe.runs.results import analyze
@@ -76,8 +76,5 @@ def _copy_images(run: Run, archive: Path) -> None:
 
 def _write_checksums(archive: Path) -> None:
     files = sorted(path for path in archive.rglob("*") if path.is_file())
-    lines = [
-        f"{hashlib.sha256(path.read_bytes()).hexdigest()}  {path.relative_to(archive).as_posix()}\n"
-        for path in files
-    ]
+    lines = [f"{file_sha256(path)}  {path.relative_to(archive).as_posix()}\n" for path in files]
     (archive / "SHA256SUMS").write_bytes("".join(lines).encode())

@@ -1,6 +1,5 @@
 """Finding a checkpoint's files, downloading them, and the revision that they are."""
 
-import hashlib
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from typing import Any
 
 from llava_probe.errors import FETCH, NO_ROOM, InputError
 from llava_probe.files import read_json, replacing
-from llava_probe.hashing import digest
+from llava_probe.hashing import digest, file_sha256
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +32,7 @@ def revision_of(model: str, revision: str | None, code: bool = False) -> str:
     patterns = [*_SETTINGS, "*.py", "*.safetensors", "*.bin"]
     files = sorted({path for pattern in patterns for path in folder.glob(pattern)})
     with ThreadPoolExecutor() as threads:
-        return digest([path.name for path in files], list(threads.map(_sha256, files)))
+        return digest([path.name for path in files], list(threads.map(file_sha256, files)))
 
 
 def locate(model: str, revision: str | None, code: bool = False) -> Path:
@@ -143,8 +142,3 @@ def _settings(model: str, revision: str | None, code: bool, **options: Any) -> P
 
 def _shards(entry: Path) -> list[str]:
     return sorted(set(read_json(entry)["weight_map"].values())) if entry.suffix == ".json" else []
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LIBRARIES = ("torch", "transformers", "accelerate", "bitsandbytes", "numba", "numpy", "pillow")
+_LIBRARIES = ("torch", "transformers", "accelerate", "bitsandbytes", "numpy", "pillow")
 
 
 class LocalBackend:
@@ -138,4 +138,5 @@ class LocalBackend:
         return memory_needed(folder, self.model, longest)
 
     def provenance(self) -> dict[str, Any]:
-        return self._provenance | {"versions": {name: version(name) for name in _LIBRARIES}}
+        used = _LIBRARIES + ("numba",) * ("loops" in self._provenance.get("speedups", ()))
+        return self._provenance | {"versions": {name: version(name) for name in used}}

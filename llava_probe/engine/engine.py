@@ -21,7 +21,7 @@ from llava_probe.engine.loading import load_checkpoint, read_config, resolve_dty
 from llava_probe.engine.pages import PAGE, pages_for
 from llava_probe.engine.plain import generate_plain
 from llava_probe.engine.prompting import Prompter, load_processor
-from llava_probe.engine.requests import Completion, Picture, Request, Sampling, as_tree
+from llava_probe.engine.requests import Completion, Picture, Request, Sampling, Tree, as_tree
 from llava_probe.engine.samples import Samples
 from llava_probe.engine.scheduler import Answer, Scheduler
 from llava_probe.engine.tree import TreePath
@@ -191,12 +191,14 @@ class Engine:
         if self.tree and not self.why_plain:
             self.tree.shrink(self.max_rows)
 
-    def _compile_if_repaid(self, tokens: int, images: int) -> None:
+    def _repays_compiling(self, tree: Tree, samples: Samples, prefix: int) -> bool:
         """Count the work done as well as the work to come, since a job may come in small parts."""
-        tokens, images = tokens + self.counters.tokens_drawn, images + self.counters.images_encoded
-        if self.tree and not self.why_plain and (tokens >= _MANY_TOKENS or images >= _MANY_IMAGES):
-            with self.counters.timing("check"):
-                self.tree.compile()
+        done, drawn = self.counters, [r.sampling.temperature > 0 for r in samples.requests]
+        prompts = sum(map(len, tree.values()))
+        tokens = prompts * prefix + int(samples.limits[drawn].sum())
+        tokens += done.tokens_prefilled + done.rows_computed
+        images = len(tree.keys() - {None}) + done.images_encoded
+        return tokens >= _MANY_TOKENS or images >= _MANY_IMAGES
 
     @torch.inference_mode()
     def _walk(self, samples: Samples, saw: Saw | None) -> Iterator[list[Answer]]:
@@ -210,7 +212,9 @@ class Engine:
             )
         if not self.why_plain and (reason := why_not_tree(self.checkpoint, prefix + answer)):
             self._use_plain(reason)
-        self._compile_if_repaid(int(samples.limits.sum()), len(tree))
+        if self.tree and not self.why_plain and self._repays_compiling(tree, samples, prefix):
+            with self.counters.timing("check"):
+                self.tree.compile()
         drawing = samples.choose, samples.limits, samples.stops, self.counters
         fed = trunks(tree, self.prompter, saw)
         if runner := self.tree and self.tree.runner:

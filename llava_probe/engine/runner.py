@@ -66,15 +66,16 @@ class Runner:
         self.graphs = Graphs(self.device) if "graphs" in speedups else None
         heads, kv_heads, dim = checkpoint.attention_shape
         self.group = heads // kv_heads
-        shape = (pages + 1, PAGE, 2, kv_heads, dim)
+        shape = (pages + 1, PAGE, 2, kv_heads, dim)  # The loops order each page their own way.
         self.pools = [_zeros(shape, self.model.dtype, card) for card in checkpoint.layer_devices]
         self.cards = set(checkpoint.layer_devices)
         for layer, pool in zip(self.decoder.layers, self.pools, strict=True):
             layer.self_attn.pool = pool
         self.forwards = faster_forwards(self.model, speedups)
+        checkpoint.set_attention("tree", vision_attention(speedups))
+        # Last, since a runner that fails to start is never closed.
         for module, forward in self.forwards.items():
             module.forward = forward
-        checkpoint.set_attention("tree", vision_attention(speedups))
 
     def close(self) -> None:
         """Free the pool, and give the model its own modules back."""

@@ -54,10 +54,11 @@ def block_scores(logits: Tensor, floor: Tensor | None, temperature: Tensor) -> T
         padded.masked_fill_(padded < floor, -torch.inf)
     blocks = padded.view(rows, -1, BLOCK)
     top = blocks.amax(-1)
-    # In base 2, and clamped, because torch's exp and underflow are both slow on a CPU.
-    halving = math.log(2) * temperature.clamp(min=1e-20)[..., None]
-    blocks.sub_(top.clamp(min=-1e30)[..., None]).mul_(1 / halving)
-    return top + temperature * blocks.clamp_(min=-115).exp2_().sum(-1).log()
+    # A CPU is quicker in base 2, for which CUDA would need a compiler, and is slow to underflow.
+    unit, power = (math.log(2), Tensor.exp2_) if logits.is_cpu else (1, Tensor.exp_)
+    divisor = unit * temperature.clamp(min=1e-20)[..., None]
+    blocks.sub_(top.clamp(min=-1e30)[..., None]).mul_(1 / divisor)
+    return top + temperature * power(blocks.clamp_(min=-80)).sum(-1).log()
 
 
 def least_kept(logits: Tensor, sampling: Sampling) -> Tensor:

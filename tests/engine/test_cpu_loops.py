@@ -153,8 +153,9 @@ def test_forks_and_evictions_give_the_plain_paths_text(wide, always):
 def test_only_a_large_job_waits_for_the_compiler(wide):
     engine, small = load(wide), requests([1], 2, PICTURES[:2], 20)
     before = complete(engine, small)
+    complete(engine, requests([0], 1000, PICTURES[:1], 20))  # These are one row for each prompt.
     assert "loops" not in engine.describe()["speedups"]
-    complete(engine, requests([0], 1000, PICTURES[:1], 20))
+    complete(engine, requests([0.01], 1000, PICTURES[:1], 20))
     assert "loops" in engine.describe()["speedups"]
     assert complete(engine, small) == before
 

@@ -1,6 +1,7 @@
 """How the loops are compiled, and their arithmetic, in forms that Numba can vectorize."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -8,6 +9,10 @@ import numpy as np
 import torch
 from numpy import float32, int32, uint32
 from numpy.typing import NDArray
+
+from llava_probe.engine.cpu.vectors import TARGET
+from llava_probe.engine.pages import PAGE
+from llava_probe.hashing import digest
 
 Bits = NDArray[Any]  # NumPy has no bfloat16: uint16 stands for it, and uint32 for float32.
 Floats = NDArray[float32]
@@ -27,7 +32,16 @@ def _compiler(**options: bool) -> Callable[[Function], Function]:
     return numba.njit(fastmath=math, error_model="numpy", **options)  # type: ignore[no-any-return]
 
 
-parallel = _compiler(parallel=True, cache=True, nogil=True)
+def parallel(function: Function) -> Function:
+    """Compiled once, and kept on disk under a name that no other source or CPU shares.
+
+    Numba itself would miss a change to a function or a constant from another file.
+    """
+    sources = [path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob("*.py"))]
+    function.__qualname__ += digest(sources, PAGE, TARGET)
+    return _compiler(parallel=True, cache=True, nogil=True)(function)
+
+
 compiled = _compiler(no_cpython_wrapper=True, no_cfunc_wrapper=True)
 # It counts no references, and so cannot make an array.
 inlined = _compiler(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, _nrt=False)
@@ -45,7 +59,7 @@ def exp2(x: float32) -> float32:
 @inlined
 def largest(numbers: Floats) -> float32:
     """Through integers in the same order, since Numba compares floats only one at a time."""
-    best = int32(-(2**31))
+    best = _reorder(float32(-np.inf).view(int32))
     for k in range(len(numbers)):
         best = max(best, _reorder(float32(numbers[k]).view(int32)))
     return int32(_reorder(best)).view(float32)

@@ -21,7 +21,7 @@ from llava_probe.engine.cpu.arithmetic import (
     narrow,
     parallel,
 )
-from llava_probe.engine.cpu.vectors import COLUMNS, LANES, ROWS, multiply, prefetch, take_next
+from llava_probe.engine.cpu.vectors import COLUMNS, LANES, ROWS, multiply, take_next
 from llava_probe.engine.pages import PAGE, Ints
 
 _LOW = float32(-1e30)  # Finite, so that having no keys yet never makes a NaN.
@@ -114,7 +114,7 @@ def _store(key: Bits, value: Bits, page: Bits, slot: int) -> None:
 
 @compiled
 def _new_block(query: Bits, longest: int) -> _Block:
-    dim, keys = query.shape[1], longest + COLUMNS
+    dim, keys = query.shape[1], (longest // COLUMNS + 1) * COLUMNS
     return _Block(
         np.zeros(ROWS, np.int64),
         np.zeros(ROWS, np.int64),
@@ -130,14 +130,12 @@ def _new_block(query: Bits, longest: int) -> _Block:
 
 @inlined
 def _locate(pool: Bits, pages: Ints, keys: int, head: int, block: _Block) -> None:
-    """Note where one head's keys and values lie, and start to fetch them."""
+    """Note where one head's keys and values lie."""
     dim, rows = pool.shape[3] // PAGE, PAGE * pool.itemsize // 4
     for p in range(-(-keys // PAGE)):
         block.keys[1][p] = start = (pages[p] * pool.shape[1] + head) * 2 * rows * dim
         for row in range(rows):
             block.values[0][uint64(p * rows + row)] = start + (rows + row) * dim
-        for word in range(0, 2 * rows * dim, LANES):
-            prefetch(pool, start + word)
 
 
 @inlined

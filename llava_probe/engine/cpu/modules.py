@@ -22,7 +22,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        # Enough for a step's logits. Older versions take only the first. The pool stays lazy.
+        # Enough for a step's logits. Older versions of glibc take only the first.
         for size in (32 << 20, 64 << 20):
             libc.mallopt(_M_MMAP_THRESHOLD, size)
 

@@ -1,4 +1,4 @@
-"""The three operations that Numba lacks, spelled out for LLVM.
+"""The two operations that Numba lacks, spelled out for LLVM.
 
 Left to itself, Numba would keep a product's sums in memory, and it knows no bfloat16. A word is 32
 bits: one float32, or a pair of bfloat16s.
@@ -14,7 +14,8 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-_FEATURES = cpu_target.target_context.codegen().magic_tuple()[2].split(",")
+TARGET = cpu_target.target_context.codegen().magic_tuple()  # system, CPU, features
+_FEATURES = TARGET[2].split(",")
 ROWS, LANES = 6, 16  # A vector holds one word of each key in a page.
 VECTORS = 4 if "+avx512f" in _FEATURES else 1  # in each row: as many as the registers hold
 COLUMNS = VECTORS * LANES
@@ -32,16 +33,6 @@ def take_next(_: Any, counter: Any) -> Any:
         return code.atomic_rmw("add", place, cgutils.intp_t(1), "monotonic")
 
     return types.intp(counter), write
-
-
-@_spelled_out
-def prefetch(_: Any, array: Any, word: Any) -> Any:
-    def write(context: Any, code: Any, signature: Any, values: Any) -> None:
-        place = _word(code, context.make_array(array)(context, code, values[0]), 0, values[1])
-        to_read_soon = map(cgutils.int32_t, (0, 2, 1))
-        _call(code, "llvm.prefetch.p0", ir.VoidType(), place, *to_read_soon)
-
-    return types.void(array, types.intp), write
 
 
 @_spelled_out
