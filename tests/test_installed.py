@@ -24,7 +24,7 @@ def test_the_wheel_is_whole_and_goes_from_init_to_an_archive(twins, tmp_path):
     call(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT)
     [wheel] = tmp_path.glob("*.whl")
     sources = [path for name in ("llava_probe", "configs") for path in (ROOT / name).rglob("*.*")]
-    wanted = {path.relative_to(ROOT).as_posix() for path in sources if path.suffix != ".pyc"}
+    wanted = {p.relative_to(ROOT).as_posix() for p in sources if p.parent.name != "__pycache__"}
     with ZipFile(wheel) as packed:
         assert wanted <= {n.replace("llava_probe/configs", "configs") for n in packed.namelist()}
 
